@@ -1,0 +1,3 @@
+from retinode.cli import main
+
+main()

@@ -1,0 +1,17 @@
+"""Faults that a user can act on. Their messages reach logs, so they never hold patient data."""
+
+
+class RetinodeError(Exception):
+    """Bad input or a bad setup, with a message that names the cause."""
+
+
+class UnusableScanError(RetinodeError):
+    """A scan's pixels cannot give a result. The message is the reason shown in its report."""
+
+
+class HoldError(RetinodeError):
+    """Going on would be unsafe or pointless until a person has looked."""
+
+
+class PassingFaultError(RetinodeError):
+    """A peer is away or busy, so the same request may succeed later."""

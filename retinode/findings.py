@@ -1,0 +1,186 @@
+"""What the models found in one study. Every report is made from this value."""
+
+from enum import StrEnum
+from typing import Annotated, Final, Literal
+
+from pydantic import Field
+
+from retinode.values import Value
+
+SHORTLIST_LENGTH = 5
+
+Eye = Literal["R", "L"]
+EYES: Final[tuple[Eye, ...]] = ("R", "L")
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Modality(StrEnum):
+    FAF = "faf"
+    IR = "ir"
+    OCT = "oct"
+
+
+class Task(StrEnum):
+    GENES = "genes"
+    SCREENER = "screener"
+    MACTEL = "mactel"
+
+
+class Indication(StrEnum):
+    """What a route asks for. A route is a set of these."""
+
+    SCREEN = "screen"  # no diagnosis assumed: screen for IRD, and shortlist genes if it is suggested
+    IRD = "ird"  # IRD is known: shortlist genes regardless
+    MACTEL = "mactel"  # MacTel type 2 is known: grade it
+
+
+class ImageReference(Value):
+    """A DICOM instance, and the 1-based frames of it that are meant (none for a single-frame image)."""
+
+    study_instance_uid: str
+    series_instance_uid: str
+    sop_class_uid: str
+    sop_instance_uid: str
+    frames: tuple[int, ...] = ()
+
+
+class UsedScan(Value):
+    """A scan that a model read. A volume stored as one instance per frame has several images."""
+
+    modality: Modality
+    eye: Eye
+    images: tuple[ImageReference, ...]
+
+
+class LeftOut(Value):
+    """An instance that no model read, or that one task could not read."""
+
+    image: ImageReference
+    description: str  # its SeriesDescription, which is users' text
+    eye: Eye | None
+    reason: str
+
+
+class ConformalSet(Value):
+    """The genes that hold the true one in `coverage` of patients whose gene is listed, on average."""
+
+    genes: tuple[str, ...]
+    coverage: Probability
+    calibration_patients: int
+
+
+class GeneFindings(Value):
+    probabilities: dict[str, Probability]  # every class, most likely first
+    raw_probabilities: dict[str, Probability]  # the paper's plain mean, before any calibration
+    calibrated: bool
+    conformal_set: ConformalSet | None
+    scans: tuple[UsedScan, ...]
+
+    @property
+    def shortlist(self) -> list[str]:
+        return sorted(self.probabilities, key=self.probabilities.__getitem__, reverse=True)[:SHORTLIST_LENGTH]
+
+
+class ScreenerFindings(Value):
+    probability: Probability
+    threshold: Probability
+    scans: tuple[UsedScan, ...]
+
+    @property
+    def suggests_ird(self) -> bool:
+        return self.probability >= self.threshold
+
+
+class MacTelEye(Value):
+    grade: int = Field(ge=0, le=6)
+    grade_probabilities: tuple[Probability, ...]
+    severity: float = Field(ge=0, le=100)
+    scan: UsedScan
+
+
+class MacTelFindings(Value):
+    R: MacTelEye | None = None
+    L: MacTelEye | None = None
+
+    @property
+    def by_eye(self) -> dict[Eye, MacTelEye]:
+        return {eye: result for eye in EYES if (result := getattr(self, eye))}
+
+
+class Cause(StrEnum):
+    """Why a task gave no result."""
+
+    NOT_ON_ROUTE = "not_on_route"
+    NO_MODEL = "no_model"
+    NO_USABLE_SCAN = "no_usable_scan"
+    NOT_SCREENED = "not_screened"  # genes wait for a screener that could not run
+    IRD_NOT_SUGGESTED = "ird_not_suggested"
+
+
+class NotAssessed(Value):
+    task: Task
+    cause: Cause
+    eye: Eye | None = None
+
+
+class Alert(StrEnum):
+    """What a report says first. It then waits for review everywhere."""
+
+    SCREENER_CONTRADICTS_ROUTE = "screener_contradicts_route"
+    UNFAMILIAR_SCAN = "unfamiliar_scan"
+
+
+class Figure(Value):
+    """A measured share, such as a top-five accuracy, and the held-out patients behind it."""
+
+    name: str
+    value: Probability
+    interval: tuple[Probability, Probability] | None = None
+    patients: int
+
+
+class TaskIdentity(Value):
+    hash: str
+    data: str  # the data that it was trained and measured on, in a few words
+    performance: tuple[Figure, ...] = ()
+
+
+class ModelIdentity(Value):
+    software_version: str
+    bundle_hash: str
+    tasks: dict[Task, TaskIdentity]
+    engine: str
+    precision: str
+
+
+class Findings(Value):
+    """A task that was not assessed is null, and `not_assessed` says why."""
+
+    format_version: Literal[1] = 1
+    demonstration: bool
+    route: tuple[Indication, ...]
+    alerts: tuple[Alert, ...] = ()
+    genes: GeneFindings | None = None
+    screener: ScreenerFindings | None = None
+    mactel: MacTelFindings | None = None
+    not_assessed: tuple[NotAssessed, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    model: ModelIdentity
+
+    @property
+    def analysed(self) -> bool:
+        return any((self.genes, self.screener, self.mactel))
+
+    @property
+    def scans(self) -> list[UsedScan]:
+        """What the tasks read, without exact repeats. Two tasks may read other frames of one volume."""
+        graded = self.mactel.by_eye.values() if self.mactel else ()
+        return list(
+            dict.fromkeys(
+                [
+                    *(self.genes.scans if self.genes else ()),
+                    *(self.screener.scans if self.screener else ()),
+                    *(result.scan for result in graded),
+                ]
+            )
+        )

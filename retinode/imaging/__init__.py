@@ -1,0 +1,1 @@
+"""What a scan is: Spectralis rules, geometry, layers, preparation and phantoms."""

@@ -1,0 +1,1 @@
+"""From a study's scans to its Findings."""

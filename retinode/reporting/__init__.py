@@ -1,0 +1,1 @@
+"""From Findings to SR, PDF and FHIR, and their delivery."""

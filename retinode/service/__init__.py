@@ -1,0 +1,1 @@
+"""Durable workflows, scheduled jobs and process wiring."""

@@ -1,0 +1,1 @@
+"""The spool, the tables and their migrations."""
