@@ -1,0 +1,184 @@
+"""A node's whole configuration: a TOML file, overridden by RETINODE_* environment variables."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from retinode.errors import RetinodeError
+from retinode.findings import Indication
+from retinode.settings.destinations import Destination
+from retinode.settings.routes import DEFAULT_ROUTES
+from retinode.settings.selection import SelectionSettings
+from retinode.values import Value
+
+ENVIRONMENT_PREFIX = "RETINODE_"
+
+
+def _ae_title(text: str) -> str:
+    title = text.strip()
+    if not (0 < len(title) <= 16 and title.isascii() and title.isprintable()) or "\\" in title:
+        raise ValueError("An AE title is 1 to 16 ASCII characters, without a backslash")
+    return title.upper()
+
+
+# Matched in any letter case: the names of environment variables cannot keep it.
+IncomingTitle = Annotated[str, AfterValidator(_ae_title)]
+Route = Annotated[frozenset[Indication], Field(min_length=1)]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class ListenerSettings(Value):
+    host: str = "127.0.0.1"
+    port: int = Field(11112, ge=1, le=65535)
+    allowed_callers: tuple[IncomingTitle, ...] = ()  # any, when empty
+    quiet_seconds: float = Field(30, ge=0, le=86400)
+    idle_timeout_seconds: float = Field(30, gt=0, le=86400)
+
+    @model_validator(mode="after")
+    def _knows_its_callers(self) -> Self:
+        if not self.allowed_callers and not _is_loopback(self.host):
+            raise ValueError(
+                "Other machines can reach this host address, so list the AE titles that may send, "
+                'as in allowed_callers = ["PACS"]'
+            )
+        return self
+
+
+class Settings(Value):
+    data_dir: Path = Path("retinode-data")
+    database_url: SecretStr | None = None  # SQLite in data_dir, when absent
+    bundle: str = "demo"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    issuer: str = ""
+    caller_issuers: dict[IncomingTitle, str] = {}
+    listener: ListenerSettings = ListenerSettings()
+    routes: dict[IncomingTitle, Route] = Field(DEFAULT_ROUTES, min_length=1)
+    selection: SelectionSettings = SelectionSettings()
+    destinations: tuple[Destination, ...] = ()
+
+    @model_validator(mode="after")
+    def _destinations_differ_in_name(self) -> Self:
+        names = [destination.name for destination in self.destinations]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f'Two destinations are named "{name}". Give each its own name')
+        return self
+
+    def issuer_for(self, caller: str) -> str:
+        """Who issued the patient IDs in a caller's images, where they do not say."""
+        return self.caller_issuers.get(caller.upper(), self.issuer)
+
+
+def load_settings(path: Path | None) -> Settings:
+    """Paths in the file are relative to the file, and those in the environment to the working folder."""
+    content = _read_file(path) if path else {}
+    try:
+        settings = Settings.model_validate(_overridden(content, _read_environment()))
+    except ValidationError as error:
+        faults = "".join(f"\n  {_explain(fault)}" for fault in error.errors())
+        source = f"{path} or " if path else ""
+        raise RetinodeError(
+            f"Correct {source}the {ENVIRONMENT_PREFIX}* environment variables:{faults}"
+        ) from None
+    return settings.model_copy(update={"data_dir": settings.data_dir.absolute()})
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise RetinodeError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise RetinodeError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise RetinodeError(
+            f"{path} is not valid TOML: {error}. "
+            "Text needs quotes, and a path with backslashes needs single quotes, as in 'C:\\retinode'."
+        ) from error
+    content.setdefault("data_dir", str(Settings().data_dir))
+    for key in ("data_dir", "bundle"):
+        value = content.get(key)
+        if isinstance(value, str) and (key, value) != ("bundle", "demo"):
+            content[key] = str(path.absolute().parent / Path(value).expanduser())
+    return content
+
+
+def _read_environment() -> dict[str, Any]:
+    class Variables(Settings, BaseSettings):  # type: ignore[misc]  # their configs differ in type
+        pass
+
+    # Container platforms add variables such as RETINODE_PORT, so only a near miss is taken for a typo.
+    for name in os.environ:
+        key = name.removeprefix(ENVIRONMENT_PREFIX).lower().split("__")[0]
+        is_unknown = name.startswith(ENVIRONMENT_PREFIX) and key not in Settings.model_fields
+        if is_unknown and (meant := get_close_matches(key, Settings.model_fields, n=1, cutoff=0.7)):
+            raise RetinodeError(
+                f"The environment variable {name} names no setting. Did you mean {meant[0].upper()}? "
+                "Two underscores go between a section and its key, as in RETINODE_LISTENER__PORT."
+            )
+    try:
+        return EnvSettingsSource(Variables, env_prefix=ENVIRONMENT_PREFIX, env_nested_delimiter="__")()
+    except SettingsError as error:
+        raise RetinodeError(f'In the environment, write a list as JSON, as in ["PACS"]: {error}.') from None
+
+
+def _overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_are_sections = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _overridden(base[key], value) if both_are_sections else value
+    return merged
+
+
+def _explain(fault: ErrorDetails) -> str:
+    """A fault in the file's own terms. Never the value, which may be a password."""
+    location = [part for part in fault["loc"] if part != "[key]"]
+    if location[:1] == ["destinations"]:
+        del location[2:3]  # pydantic inserts the kind
+    where = "".join(f" #{part + 1}" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+    match fault["type"]:
+        case "extra_forbidden":
+            message = f"There is no such key{_suggestion(str(location[-1]))}"
+        case "missing":
+            message = "This key is required"
+        case "tuple_type" | "frozen_set_type" if location == ["destinations"]:
+            message = "Start each destination with [[destinations]], in double brackets"
+        case "tuple_type" | "frozen_set_type":
+            message = 'Write a list in square brackets, as in ["A", "B"]'
+        case "union_tag_not_found":
+            message = 'Say what kind it is, as in kind = "dicom"'
+        case "union_tag_invalid":
+            message = f"Its kind must be one of {fault['ctx']['expected_tags']}"
+        case _:
+            message = fault["msg"].removeprefix("Value error, ").replace("Input should", "It should")
+    message = message.rstrip(".") + "."
+    return f"{where}: {message}" if where else message
+
+
+def _suggestion(key: str) -> str:
+    """The nearest real key. It is often the right one in the wrong section."""
+    schema = Settings.model_json_schema()
+    top_level = schema["properties"]
+    in_sections = [name for section in schema["$defs"].values() for name in section.get("properties", ())]
+    match get_close_matches(key.lower(), [*top_level, *in_sections], n=1):
+        case [name] if name != key:
+            return f"; the nearest is {name}"
+        case [name] if name in top_level:
+            return " here; put it above the first [section]"
+        case [_]:
+            return " here; it belongs in another section"
+    return ""
