@@ -83,7 +83,7 @@ class GeneManifest(TaskManifest):
     classes: tuple[str, ...]
     preparation: ImagePreparation
     ensembles: dict[Modality, Ensemble] = Field(min_length=1)
-    calibrations: dict[str, GeneCalibration] = {}  # keyed by `combination`
+    calibrations: dict[str, GeneCalibration] = Field(default_factory=dict)  # keyed by `combination`
 
 
 class ScreenerManifest(TaskManifest):
