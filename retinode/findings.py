@@ -165,6 +165,7 @@ class Findings(Value):
     mactel: MacTelFindings | None = None
     not_assessed: tuple[NotAssessed, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
+    input_hash: str | None = None  # of the prepared pixels that the models read
     model: ModelIdentity
 
     @property

@@ -47,6 +47,7 @@ def analyse(selection: Selection, route: Route, models: Models) -> Findings:
         mactel=None if isinstance(mactel, Cause) else mactel,
         not_assessed=tuple(_not_assessed(screener, genes, mactel)),
         left_out=tuple(dict.fromkeys([*selection.left_out, *reading.left_out])),
+        input_hash=reading.input_hash,
         model=models.identity,
     )
 

@@ -104,7 +104,7 @@ def _check_servable(manifest: Manifest) -> None:
         raise RetinodeError("This bundle holds no model.")
     if manifest.genes and (others := [name for name in manifest.genes.classes if not is_gene_class(name)]):
         raise RetinodeError(
-            f"This bundle cannot be served: its gene model has classes that are not genes: {', '.join(others)}."
+            f"This bundle cannot be served: some of its gene classes are not genes: {', '.join(others)}."
         )
     if manifest.mactel and manifest.mactel.classes != CHEW_GRADES:
         raise RetinodeError(

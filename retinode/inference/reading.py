@@ -1,5 +1,6 @@
 """Reading one study's scans, and keeping note of those that are unusable or unfamiliar."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,13 +29,23 @@ class Reading:
     scans: tuple[Scan, ...]
     left_out: list[LeftOut] = field(default_factory=list)
     met_unfamiliar_scan: bool = False
+    _input_hashes: set[str] = field(default_factory=set)
+
+    @property
+    def input_hash(self) -> str | None:
+        """Of pixels, not files, so that a resend in another lossless syntax is the same input."""
+        hashes = "".join(sorted(self._input_hashes))
+        return hashlib.sha256(hashes.encode()).hexdigest() if hashes else None
 
     def prepare(self, scan: Scan, prepare: Callable[[], Prepared]) -> Prepared | None:
         try:
-            return prepare()
+            prepared = prepare()
         except UnusableScanError as error:
             self.left_out.extend(scan.left_out(str(error)))
             return None
+        content = prepared.source.model_dump_json().encode() + prepared.pixels.tobytes()
+        self._input_hashes.add(hashlib.sha256(content).hexdigest())
+        return prepared
 
     def compare(self, embeddings: Floats, references: References | None) -> None:
         if references and references.are_far_from(embeddings):

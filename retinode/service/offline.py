@@ -1,0 +1,37 @@
+"""Files to reports, with no node and nothing sent."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from retinode.identity import Patient, sole_patient
+from retinode.imaging.scans import DicomFile
+from retinode.inference.analysis import Route
+from retinode.inference.models import Models
+from retinode.reporting.render import render
+from retinode.reporting.report import Report
+from retinode.service.pipeline import analyse_study
+from retinode.settings.node import Settings
+
+
+def report_on(files: Sequence[DicomFile], route: Route, models: Models, settings: Settings) -> Report | None:
+    patient = sole_patient([Patient.from_header(file.header, settings.issuer) for file in files])
+    analysis = analyse_study(files, patient, route, models, settings)
+    return (
+        analysis.report(revision=1, predecessor=None, created=datetime.now().astimezone())
+        if analysis
+        else None
+    )
+
+
+def save_report(report: Report, out: Path) -> Path:
+    """Write every format to a folder named for the study's UID, or its hash where the UID is no safe name."""
+    uid = report.study.uid
+    is_safe = re.fullmatch(r"[0-9][0-9.]{0,63}", uid)
+    folder = out / (uid if is_safe else hashlib.sha256(uid.encode()).hexdigest())
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name, content in render(report).items():
+        (folder / name).write_bytes(content)
+    return folder

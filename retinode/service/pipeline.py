@@ -1,0 +1,103 @@
+"""From one study's files to its Report. The node and `retinode analyse` both go through here."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from retinode.errors import HoldError, UnusableScanError
+from retinode.findings import Findings, ImageReference, Indication
+from retinode.identity import Patient, Study
+from retinode.imaging.files import reference
+from retinode.imaging.preparation import thumbnail
+from retinode.imaging.scans import DicomFile, Scan
+from retinode.imaging.selection import select
+from retinode.inference.analysis import Route, analyse
+from retinode.inference.models import Models
+from retinode.reporting.report import Report, ReportUids, Thumbnail
+from retinode.settings.node import Settings
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """All of a Report but its place among the study's revisions."""
+
+    findings: Findings
+    patient: Patient
+    study: Study
+    evidence: tuple[ImageReference, ...]
+    thumbnails: tuple[Thumbnail, ...]
+    route_titles: dict[str, str]
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with identity, route and what the models read; not with a file that they skip."""
+        content = [
+            self.patient.model_dump(exclude_defaults=True),
+            self.study.model_dump(exclude_defaults=True),
+            self.findings.route,
+            self.findings.input_hash,
+        ]
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+    def report(self, revision: int, predecessor: ReportUids | None, created: datetime) -> Report:
+        return Report(
+            **vars(self),
+            created=created,
+            fingerprint=self.fingerprint,
+            revision=revision,
+            uids=ReportUids.derive(self.fingerprint, self.findings.model.bundle_hash, predecessor),
+            predecessor=predecessor,
+        )
+
+
+def analyse_study(
+    files: Sequence[DicomFile], patient: Patient, route: Route, models: Models, settings: Settings
+) -> Analysis | None:
+    """None where the study holds no Spectralis retinal scan, and so gets no report."""
+    selection = select(files, settings.selection)
+    if not selection.holds_retinal_scan:
+        return None
+    if models.is_demonstration and not patient.is_phantom:
+        raise HoldError(
+            "The demonstration bundle was trained on phantoms, and analyses only images whose "
+            "QualityControlSubject (0010,0200) is YES. Install a bundle trained on patients, then rerun."
+        )
+    findings = analyse(selection, route, models)
+    used = {image.sop_instance_uid for scan in findings.scans for image in scan.images}
+    used_scans = [
+        scan for scan in selection.scans if any(file.header.SOPInstanceUID in used for file in scan.files)
+    ]
+    return Analysis(
+        findings=findings,
+        patient=patient,
+        study=_study([file for scan in used_scans for file in scan.files] or files),
+        evidence=tuple(sorted({reference(file) for file in files}, key=lambda image: image.sop_instance_uid)),
+        thumbnails=tuple(_thumbnails(used_scans)),
+        route_titles=_route_titles(settings.routes),
+    )
+
+
+def _study(files: Sequence[DicomFile]) -> Study:
+    """The fullest header's view of the study, whatever order the files came in."""
+    studies = {Study.from_header(file.header) for file in files}
+    return max(studies, key=lambda study: (study.accession_number, study.date, study.model_dump_json()))
+
+
+def _thumbnails(scans: Sequence[Scan]) -> Iterator[Thumbnail]:
+    """The last scan taken of each modality and eye."""
+    last = {(scan.modality, scan.eye): scan for scan in sorted(scans, key=lambda scan: scan.acquired)}
+    for (modality, eye), scan in last.items():
+        with suppress(UnusableScanError):
+            yield Thumbnail(modality=modality, eye=eye, jpeg=thumbnail(scan))
+
+
+def _route_titles(routes: Mapping[str, Route]) -> dict[str, str]:
+    """Per indication, the title that assumes least besides."""
+    return {
+        indication: min(titles, key=lambda title: len(routes[title]))
+        for indication in Indication
+        if (titles := [title for title, route in routes.items() if indication in route])
+    }
