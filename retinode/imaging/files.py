@@ -1,0 +1,77 @@
+"""DICOM files on disk, read as far as their pixels."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.datadict import DicomDictionary
+from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
+
+from retinode.errors import RetinodeError
+from retinode.findings import ImageReference
+from retinode.imaging.headers import MALFORMED, text
+from retinode.imaging.scans import DicomFile
+
+_IDENTIFIERS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
+_PIXEL_GROUP = 0x7FE0
+# HEYEX's private groups hold whole E2E files and credentials, so only public, non-bulk tags are read.
+_PUBLIC_TAGS: list[int] = [Tag(tag) for tag, (vr, *_) in DicomDictionary.items() if not vr.startswith("O")]
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    path: Path
+    reason: str
+
+
+def read_headers(paths: Iterable[Path]) -> tuple[list[DicomFile], list[Unreadable]]:
+    """The headers of these files, and of all files in these folders at any depth."""
+    found = {file.resolve(): file for path in paths for file in _files_at(path)}
+    results = [_read(path) for path in sorted(found.values())]
+    return (
+        [result for result in results if isinstance(result, DicomFile)],
+        [result for result in results if isinstance(result, Unreadable)],
+    )
+
+
+def by_study(files: Iterable[DicomFile]) -> dict[str, list[DicomFile]]:
+    studies: dict[str, list[DicomFile]] = {}
+    for file in files:
+        studies.setdefault(text(file.header, "StudyInstanceUID"), []).append(file)
+    return dict(sorted(studies.items()))
+
+
+def reference(file: DicomFile, frames: Iterable[int] = ()) -> ImageReference:
+    return file.reference(frames)
+
+
+def _files_at(path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        yield from filter(Path.is_file, path.rglob("*"))
+    elif path.is_file():
+        yield path
+    else:
+        raise RetinodeError(f"There is no file or folder at {path}.")
+
+
+def _read(path: Path) -> DicomFile | Unreadable:
+    try:
+        with path.open("rb") as stream:
+            parsed = read_partial(
+                stream, lambda tag, *_: tag.group >= _PIXEL_GROUP, specific_tags=_PUBLIC_TAGS
+            )
+        missing = [keyword for keyword in _IDENTIFIERS if not text(parsed, keyword)]
+    except InvalidDicomError:
+        return Unreadable(path, "Not a DICOM file.")
+    except PermissionError:
+        return Unreadable(path, "No permission to read the file.")
+    except MALFORMED:
+        return Unreadable(path, "Malformed header: the file is damaged or cut short.")
+    if missing:
+        return Unreadable(path, f"Not an instance of a study: it has no {missing[0]}.")
+    header = Dataset(parsed)  # without the reader's buffer, which is the whole of a deflated file
+    header.file_meta = parsed.file_meta
+    return DicomFile(path, header)

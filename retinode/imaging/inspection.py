@@ -1,0 +1,86 @@
+"""Selection's verdict on each file, for a person who checks an export."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from retinode.errors import UnusableScanError
+from retinode.findings import Eye, Modality
+from retinode.imaging.centring import foveal_frames, view_frames
+from retinode.imaging.files import by_study, read_headers
+from retinode.imaging.scans import DicomFile, Frame, Scan, Volume
+from retinode.imaging.selection import select
+from retinode.manifest import ImagePreparation, ViewPreparation
+from retinode.settings.selection import SelectionSettings
+from retinode.values import Value
+
+Kind = Literal["faf55", "ir30", "oct_volume", "skipped"]
+_KINDS: dict[Modality, Kind] = {Modality.FAF: "faf55", Modality.IR: "ir30", Modality.OCT: "oct_volume"}
+
+
+class Verdict(Value):
+    """The frames are this file's own, so each part of a volume lists its share of them."""
+
+    path: str
+    kind: Kind = "skipped"
+    eye: Eye | None = None
+    reason: str | None = None
+    gene_frames: tuple[int, ...] | None = None
+    mactel_frames: tuple[int, ...] | None = None
+
+
+def inspect_files(paths: Iterable[Path], settings: SelectionSettings, pixels: bool = False) -> list[Verdict]:
+    files, unreadable = read_headers(paths)
+    verdicts = [Verdict(path=_shown(file.path), reason=file.reason) for file in unreadable]
+    for study in by_study(files).values():
+        verdicts += _study_verdicts(study, settings, pixels)
+    return sorted(verdicts, key=lambda verdict: verdict.path)
+
+
+def _shown(path: Path) -> str:
+    return str(path).encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+
+
+def _study_verdicts(
+    files: Sequence[DicomFile], settings: SelectionSettings, pixels: bool
+) -> Iterator[Verdict]:
+    first: dict[str, DicomFile] = {}
+    for file in files:
+        if (original := first.setdefault(file.uid, file)) is not file:
+            yield Verdict(path=_shown(file.path), reason=f"Same SOPInstanceUID as {_shown(original.path)}.")
+    selection = select(files, settings)
+    for item in selection.left_out:
+        yield Verdict(path=_shown(first[item.image.sop_instance_uid].path), eye=item.eye, reason=item.reason)
+    for scan in selection.scans:
+        yield from _scan_verdicts(scan, pixels)
+
+
+def _scan_verdicts(scan: Scan, pixels: bool) -> Iterator[Verdict]:
+    kind, reason = _KINDS[scan.modality], None
+    genes = views = None
+    try:
+        if pixels:
+            # The codecs and SciPy take longer to import than a study's headers take to read.
+            from retinode.imaging import preparation
+
+            preparation.prepare_images(scan, ImagePreparation())
+        if isinstance(scan, Volume):
+            genes = tuple(preparation.usable_foveal_bscans(scan)) if pixels else foveal_frames(scan)
+            if pixels:
+                preparation.prepare_views(scan, ViewPreparation())
+            views = view_frames(scan, ViewPreparation().views)
+    except UnusableScanError as error:
+        kind, reason = kind if genes else "skipped", str(error)
+    for file in scan.files:
+        yield Verdict(
+            path=_shown(file.path),
+            kind=kind,
+            eye=scan.eye,
+            reason=reason,
+            gene_frames=_numbers(genes, file),
+            mactel_frames=_numbers(views, file),
+        )
+
+
+def _numbers(frames: Sequence[Frame] | None, file: DicomFile) -> tuple[int, ...] | None:
+    return None if frames is None else tuple(frame.number for frame in frames if frame.file is file)

@@ -1,0 +1,90 @@
+"""The retina's inner limiting membrane (ILM) and pigment epithelium (RPE) in a B-scan.
+
+They are found closely enough to centre a crop. This is no segmentation to measure a retina by.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from retinode.imaging.scans import Grey
+
+STRIPS = 64
+WHITE = 240  # and above: JPEG ripples a white border
+_ROWS, _SAMPLES_PER_STRIP = 248, 4  # a row is about 8 µm deep
+_MIN_THICKNESS_ROWS = 8
+_MIN_CONTRAST = 6  # grey levels above the vitreous
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Rows of the B-scan, for each of STRIPS equal strips from left to right."""
+
+    ilm: NDArray[np.float64]
+    rpe: NDArray[np.float64]
+    found: NDArray[np.bool_]  # elsewhere the rows are carried over from the neighbours
+    cut_off: NDArray[np.bool_]  # the retina runs into the top or bottom edge
+
+
+def find_layers(bscan: Grey) -> Layers:
+    brightness = _above_background(bscan)
+    peak = brightness.max(axis=0)
+    found = peak > max(_MIN_CONTRAST, 0.3 * np.percentile(peak, 75))
+    if not found.any():
+        middle = np.full(STRIPS, len(bscan) / 2)
+        return Layers(middle, middle, found, found)
+
+    # The retina is the band with the most light in it. A detached hyaloid or a floater has little.
+    tissue = brightness > 0.3 * peak
+    light = np.cumsum(brightness * tissue, axis=0)
+    inside = np.argmax(light > 0.04 * light[-1], axis=0)
+    rows = np.arange(_ROWS)[:, None]
+    ilm = _last(~tissue & (rows < inside), default=-1) + 1
+
+    # The nerve fibre layer can outshine the RPE, so take the deepest of the bright rows.
+    outer = brightness * (rows >= np.minimum(ilm + _MIN_THICKNESS_ROWS, _ROWS - 1))
+    rpe = _last(outer >= 0.8 * outer.max(axis=0), default=_ROWS - 1)
+
+    cut_off = found & ((brightness[0] > 0.5 * peak) | (rpe == _ROWS - 1))
+    scale = len(bscan) / _ROWS
+    return Layers(_smooth(ilm, found) * scale, _smooth(rpe, found) * scale, found, cut_off)
+
+
+def _above_background(bscan: Grey) -> NDArray[np.float32]:
+    """A small, smooth copy with dark borders, less the vitreous's grey level."""
+    size = (STRIPS * _SAMPLES_PER_STRIP, _ROWS)
+    small = np.asarray(Image.fromarray(bscan).resize(size, Image.Resampling.NEAREST))
+    scanned = small * ~_white_border(small)
+    strips = np.asarray(Image.fromarray(scanned).reduce((_SAMPLES_PER_STRIP, 1)), np.float32)
+    levels = strips[::4][strips[::4] > 0]  # realignment pads with black or white, and neither is vitreous
+    background = np.percentile(levels, 30) if levels.size > strips[::4].size / 2 else 0
+    smooth: NDArray[np.float32] = ndimage.gaussian_filter(strips, (1.5, 0.5), mode="nearest")
+    return np.maximum(smooth - np.float32(background), 0)
+
+
+def _white_border(image: Grey) -> NDArray[np.bool_]:
+    """White that reaches an edge in a straight line, and its blurred rim."""
+    white = image >= WHITE
+    border = np.zeros_like(white)
+    for turns in range(4):
+        facing, marked = np.rot90(white, turns), np.rot90(border, turns)
+        if facing[0].any():
+            marked |= np.logical_and.accumulate(facing, axis=0)
+    for _ in range(2):
+        for turns in range(4):
+            marked = np.rot90(border, turns)
+            marked[1:] |= marked[:-1].copy()
+    return border
+
+
+def _last(mask: NDArray[np.bool_], default: int) -> NDArray[np.intp]:
+    return np.where(mask.any(axis=0), len(mask) - 1 - np.argmax(mask[::-1], axis=0), default)
+
+
+def _smooth(rows: NDArray[np.intp], found: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Bridges vessel shadows and single strips that went astray."""
+    steady = ndimage.median_filter(rows[found], size=7, mode="mirror")
+    return np.asarray(np.interp(np.arange(STRIPS), np.flatnonzero(found), steady + 0.5))
