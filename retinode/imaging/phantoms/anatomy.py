@@ -14,7 +14,7 @@ from retinode.imaging.phantoms.fields import Field, as_field, texture
 from retinode.imaging.phantoms.phantom import Phantom, chance
 
 _POINTS = 24  # along each vessel
-_AVASCULAR_MM = 0.45
+_AVASCULAR_MM = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,24 +77,25 @@ def _grow_vessels(rng: np.random.Generator, disc: complex) -> Field:
 
     def grow(start: np.ndarray, heading: np.ndarray, length: np.ndarray, wander: float) -> np.ndarray:
         bends = rng.normal(0, wander, heading.shape)
-        steps = np.exp(1j * (heading + bends + 0.4 * bends.cumsum(axis=1))) * length / _POINTS
+        steps = np.exp(1j * (heading + 1.8 * bends + 0.35 * bends.cumsum(axis=1))) * length / _POINTS
         return np.asarray(start + steps.cumsum(axis=1) - steps[:, :1])
 
     # Degrees from nasal at the disc and at the far end, length and radius: temporal arcades, then nasal.
-    trunks = np.array([[88, 196, 15, 0.07], [108, 197, 13.5, 0.052], [70, 48, 9, 0.055], [48, 12, 7, 0.042]])
+    trunks = np.array([[82, 184, 17, 0.07], [102, 194, 15.5, 0.052], [78, 105, 9, 0.05], [55, 20, 6, 0.048]])
     first, last, length, radius = np.tile(trunks, (2, 1)).T[:, :, None]
     degrees = first + (last - first) * (1 - np.exp(-3.2 * along)) + rng.normal(0, 3, first.shape)
     side = np.repeat([1, -1], len(trunks))[:, None]
     paths = [grow(disc + rng.normal(0, 0.08, first.shape), np.radians(degrees) * side, length, 0.09)]
-    radii = [radius * (1 - 0.6 * along)]
-    for forks, reach in (((3, 6, 9, 12, 16), 3.6), ((6, 13), 1.7)):
+    radii = [radius * (1 - 0.7 * along)]
+    for forks, shorter in (((3, 6, 9, 12, 16), 0.3), ((6, 13), 0.5)):
         parent = np.repeat(np.arange(len(paths[-1])), len(forks))[:, None]
         at = np.resize(forks, parent.shape) + rng.integers(-1, 2, parent.shape)
         start = paths[-1][parent, at]
         turn = np.resize([1, -1], parent.shape) * rng.uniform(0.6, 1.2, parent.shape)
         heading = np.angle(paths[-1][parent, at + 1] - start) + turn * (1 - 0.25 * along)
-        paths.append(grow(start, heading, reach * rng.uniform(0.5, 1.2, parent.shape), 0.2))
-        radii.append(0.62 * radii[-1][parent, at] * (1 - 0.7 * along))
+        length = shorter * length[parent, 0] * rng.uniform(0.6, 1.2, parent.shape)
+        paths.append(grow(start, heading, length, 0.15))
+        radii.append(0.68 * radii[-1][parent, at] * (1 - 0.7 * along))
     points = np.concatenate(paths)
     points *= np.hypot(abs(points), _AVASCULAR_MM) / abs(points)  # none crosses the fovea
     vessels = np.stack([points.real, points.imag, np.concatenate(radii)], axis=-1)

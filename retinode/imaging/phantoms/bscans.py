@@ -1,4 +1,4 @@
-"""Horizontal OCT B-scans. Heights are millimetres above Bruch's membrane, and brightness is in grey levels."""
+"""Horizontal OCT B-scans. Heights are millimetres above Bruch's membrane; brightness is in grey levels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ ROWS = 496
 NATIVE_COLUMNS = 512
 AXIAL_MM = 0.003872
 RASTER_MM = 5.94
-_VITREOUS = 16.0
+_VITREOUS = 18.0
 _FLUID = 14.0
 _DEEPEST_MM = 0.55  # no light returns from further below Bruch's membrane
 
@@ -76,22 +76,24 @@ def _draw(phantom: Phantom, eye: Eye, offset: float, columns: int) -> Field:
     surfaces = dict(zip(layers, tops, strict=True))
 
     tissue = _stack(layers, (bruch - tops) / AXIAL_MM - first, bruch / AXIAL_MM - first, len(depth))
-    tissue *= 1 + 0.045 * anatomy.texture(x, depth * 3 + y, 0.05)
+    mottle = anatomy.texture(x, depth * 3 + y, 0.05)
     tissue += _choroid(anatomy, signs, x, y, depth, -height)
     vessels = vessel_cover(anatomy, x, y.item())
     tissue *= 1 + vessels * (0.4 - 0.9 * ramp(surfaces["nerve fibres"] - height, 0.05, 0.08))
     if Sign.FLECKS in signs:
         above_rpe = height - surfaces["pigment epithelium"]
-        fleck = ramp(0.1 * np.sqrt(signs[Sign.FLECKS]) - above_rpe, 0, 0.012) * ramp(above_rpe, 0, 0.004)
-        tissue = blend(tissue, 225, fleck * ramp(signs[Sign.FLECKS], 0, 0.4))
+        fleck = ramp(0.11 * np.sqrt(signs[Sign.FLECKS]) - above_rpe - 0.005 * mottle, 0, 0.03) * ramp(
+            above_rpe, 0, 0.004
+        )
+        tissue = blend(tissue, 210, fleck * ramp(signs[Sign.FLECKS], 0, 0.6))
     if mactel:
-        _paint_mactel(tissue, mactel, surfaces, height, x, y)
+        _paint_mactel(tissue, mactel, surfaces, height + 0.002 * mottle, x, y)
 
     image = np.full((ROWS, columns), _VITREOUS, np.float32)
-    image[first:last] += tissue * view.exposure * 0.92
+    image[first:last] += tissue * (1 + 0.06 * mottle) * (0.92 * view.exposure)
     # Speckle grows with the signal. A wider column averages more of it, as shrinking the image would.
     rng = chance(phantom.seed, "speckle", eye, phantom.visit, round(offset * 1e4))
-    image += grain(rng, image.shape) * (0.06 * image + 5.5) * (columns / NATIVE_COLUMNS) ** 0.5
+    image += grain(rng, image.shape) * (0.07 * image + 6.5) * (columns / NATIVE_COLUMNS) ** 0.5
     return as_field(np.clip(image + 0.5, 0, 254))
 
 
@@ -102,7 +104,7 @@ def _healthy_layers(anatomy: Anatomy, x: Field, y: Field, pit: bool) -> Layers:
     crest = bell(r - 0.9, 1.3) if pit else bell(r, 2.2)
     fibres = 0.008 + 0.006 * r * (1 + 0.75 * x / (r + 0.1)) + 0.005 * abs(y)  # thickest towards the disc
     profile: dict[str, tuple[Field | float, float]] = {
-        "deposit": (0, 150),
+        "deposit": (0, 135),
         "pigment epithelium": (0.028, 205),
         "subretinal": (0, _FLUID),
         "outer segments": (0.014 + 0.01 * fovea, 105),
@@ -123,7 +125,7 @@ def _healthy_layers(anatomy: Anatomy, x: Field, y: Field, pit: bool) -> Layers:
 def _add_signs(layers: Layers, signs: dict[Sign, Field], anatomy: Anatomy, x: Field, y: Field) -> None:
     """Each sign has a depth of its own, and all spare the foveal retina, which is MacTel's."""
     if Sign.DEPOSIT in signs:
-        layers["deposit"].thickness += 0.13 * signs[Sign.DEPOSIT]
+        layers["deposit"].thickness += 0.11 * signs[Sign.DEPOSIT]
     if Sign.RING in signs:
         ring = signs[Sign.RING]
         layers["nerve fibres"].thickness += 0.022 * ring
@@ -155,7 +157,7 @@ def _paint_mactel(
     inner, outer = surfaces["nerve fibres"], surfaces["subretinal"]
     pigment_level = outer + 0.125
     for lesions, level, grey in (
-        (mactel.breaks, surfaces["outer segments"] + 0.01, 4),
+        (mactel.breaks, surfaces["outer segments"] + 0.01, 8),
         ((mactel.cavity,), inner - 0.016 - mactel.cavity.height, 2),
         (mactel.outer_reflectivity, outer + 0.055, 175),
         (mactel.pigment, pigment_level, 235),
@@ -163,7 +165,8 @@ def _paint_mactel(
         for lesion in lesions:
             section = lesion.section(x, y)
             hit = np.flatnonzero(section)
-            inside = ramp(lesion.height * section[:, hit] - abs(height[:, hit] - level[:, hit]), 0, 0.005)
+            reach = lesion.height * section[:, hit] - abs(height[:, hit] - level[:, hit])
+            inside = ramp(reach, -0.002, 0.008) * ramp(height[:, hit] - outer[:, hit], 0, 0.004)
             tissue[:, hit] = blend(tissue[:, hit], grey, inside)
     for clump in mactel.pigment:
         hit = np.flatnonzero(section := clump.section(x, y))
@@ -193,13 +196,13 @@ def _choroid(
     lumens = ramp(anatomy.texture(x + y, depth * 2.2 + y, 0.11), -0.3, 1.1)
     fading = ramp(below, _DEEPEST_MM, 0)
     stroma = (
-        105 * fading * fading * (1 - 0.55 * lumens * ramp(abs(below / anatomy.choroid_mm - 0.55), 0.55, 0.3))
+        98 * fading * fading * (1 - 0.55 * lumens * ramp(abs(below / anatomy.choroid_mm - 0.55), 0.55, 0.3))
     )
     lit = np.zeros_like(x)
     if Sign.ATROPHY in signs:
         lit += signs[Sign.ATROPHY]
     if Sign.PERIPHERAL_LOSS in signs:
-        stripes = ramp(np.cos(26 * x + anatomy.texture(x, y, 0.3)), -0.5, 0.5)
+        stripes = ramp(np.cos(26 * x + anatomy.texture(x, y, 0.3)), -0.7, 0.7)
         lit += signs[Sign.PERIPHERAL_LOSS] * stripes
         stroma *= 1 - 0.7 * signs[Sign.PERIPHERAL_LOSS] * (1 - stripes)
-    return as_field((stroma + 115 * lit * fading) * ramp(below, -0.004, 0.004))
+    return as_field((stroma + 105 * lit * fading * ramp(below, -0.03, 0.06)) * ramp(below, -0.006, 0.002))

@@ -48,7 +48,7 @@ class Light:
 
 
 _BLUE = Light("FAF", FAF_WIDTH_MM, 138, 20, 12, 14, 52, 0.55, 0.72, 0, 0.5, 7)
-_INFRARED = Light("IR", IR_WIDTH_MM, 150, 85, 150, 40, 82, 0.24, 0.42, 0.5, 0.22, 5)
+_INFRARED = Light("IR", IR_WIDTH_MM, 156, 85, 150, 40, 82, 0.28, 0.42, 0.45, 0.18, 6)
 
 
 def draw_faf(phantom: Phantom, eye: Eye, size: int = NATIVE_SIZE) -> Grey:
@@ -63,7 +63,7 @@ def _draw(phantom: Phantom, eye: Eye, size: int, light: Light) -> Grey:
     anatomy, view = anatomy_of(phantom.seed, eye), view_of(phantom, eye, light.name)
     across = pixel_centres(size, light.width_mm)[None, :]
     x, y = across + view.x, view.y - across.T
-    mottle = anatomy.texture(x, y, 0.16)
+    mottle = anatomy.texture(x, y, 0.13)
 
     image = light.fundus * (1 - light.pigment_absorbs * bell(x, anatomy.pigment_radius) * bell(y, 0.75))
     if phantom.mactel_severity is not None:
@@ -72,7 +72,7 @@ def _draw(phantom: Phantom, eye: Eye, size: int, light: Light) -> Grey:
         blister, damage = lookalike_maps(phantom, eye, x, y)
         image = blend(image, 85 + 32 * mottle, damage) * (1 - 0.35 * ramp(blister, 0, 0.3))
     image = _add_signs(image, sign_maps(phantom, eye, x, y), anatomy, light, x, y)
-    image *= 1 + 0.022 * mottle + 0.03 * anatomy.texture(x, y, 1.1)
+    image *= 1 + 0.03 * mottle + 0.03 * anatomy.texture(x, y, 1.1)
 
     from_disc = distance(x - anatomy.disc.real, (y - anatomy.disc.imag) * 0.92) / anatomy.disc_radius
     disc = blend(light.disc + 4 * mottle, light.cup, ramp(from_disc, 0.55, 0.15))
@@ -101,12 +101,13 @@ def _add_signs(
     if Sign.RING in signs:
         image = blend(image, 222, signs[Sign.RING])
     if Sign.SCHISIS in signs:
-        spokes = ramp(np.cos(_SPOKES * np.arctan2(y, x) + anatomy.phases[0]), -0.4, 0.7)
+        wobble = 0.45 * anatomy.texture(x, y, 0.45)
+        spokes = ramp(np.cos(_SPOKES * np.arctan2(y, x) + anatomy.phases[0] + wobble), -0.6, 0.9)
         image = as_field(image * (1 + signs[Sign.SCHISIS] * (0.08 - 0.75 * spokes)))
     if Sign.DEPOSIT in signs:
-        image = blend(image, 228, ramp(signs[Sign.DEPOSIT], 0, 0.45))
+        image = blend(image, 222, ramp(signs[Sign.DEPOSIT], 0, 0.45))
     if Sign.FLECKS in signs:
-        image = blend(image, 228, signs[Sign.FLECKS])
+        image = blend(image, 222, signs[Sign.FLECKS])
     return image
 
 

@@ -20,7 +20,7 @@ def sign_maps(phantom: Phantom, eye: Eye, x: Field, y: Field) -> dict[Sign, Fiel
     person = chance(phantom.seed, "signs")
     sizes = dict(zip(Sign, person.uniform(0.93, 1.07, len(Sign)).tolist(), strict=True))
     strengths = np.clip(3 * phantom.expression - 2 * person.random(len(Sign)), 0, 1).tolist()
-    radius = distance(x, y * 1.05) * (1 + 0.03 * anatomy_of(phantom.seed, eye).texture(x, y, 0.9))
+    radius = distance(x, y * 1.05) * (1 + 0.035 * anatomy_of(phantom.seed, eye).texture(x, y, 0.55))
 
     def shape(sign: Sign, r: Field) -> Field:
         match sign:
@@ -105,7 +105,7 @@ def mactel_lesions(severity: float) -> MacTel:
     slow = severity**0.7
     return MacTel(
         greying=Lesion(-0.6, 0.35 + 0.05 * severity, 0.6 + 0.08 * severity, 0.05),
-        cavity=Lesion(-0.3, 0.1 + 0.065 * slow, 0.35 + 0.09 * slow, 0.014 + 0.005 * slow),
+        cavity=Lesion(-0.28, 0.11 + 0.06 * slow, 0.35 + 0.09 * slow, 0.018 + 0.005 * slow),
         breaks=from_grade(1, -0.7, 0.22, 0.45, 0.022) + from_grade(2, 0, 0.22, 0.4, 0.022),
         pigment=from_grade(3, -0.9, 0.12, 0.4, 0.02) + from_grade(5, 0.14, 0.1, 0.35, 0.02),
         outer_reflectivity=from_grade(4, -0.45, 0.12, 0.4, 0.036),
