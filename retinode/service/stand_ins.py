@@ -39,7 +39,7 @@ def pacs_stand_in(name: str = "pacs") -> Iterator[Pacs]:
     files: dict[str, bytes] = {}
 
     def keep(event: evt.Event) -> int:
-        files[str(event.request.AffectedSOPInstanceUID)] = event.encoded_dataset()
+        files[event.dataset.SOPInstanceUID] = event.encoded_dataset()
         return 0
 
     entity = AE("PACS")

@@ -10,13 +10,13 @@ from retinode.reporting.codes import LocalCode
 
 NAMESPACE = UUID("4a1e9e12-c2e1-4c9e-9962-8f6015f77cc0")  # resource IDs derive from it, so it never changes
 LOCAL_CODES = f"urn:oid:2.25.{NAMESPACE.int}"  # a UUID as an OID needs no registration (ITU-T X.667)
+LOCAL_IDS = f"{LOCAL_CODES}.1"
 DICOM_UID = "urn:dicom:uid"
 HGNC = "http://www.genenames.org"
 LOINC = "http://loinc.org"
 SNOMED = "http://snomed.info/sct"
 TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 UCUM = "http://unitsofmeasure.org"
-URI = "urn:ietf:rfc:3986"
 
 FINEST_SCORE = 0.0001
 

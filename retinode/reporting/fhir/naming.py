@@ -7,7 +7,7 @@ import json
 from uuid import uuid5
 
 from retinode.peers.fhir import Json
-from retinode.reporting.fhir.datatypes import NAMESPACE, TERMINOLOGY, URI, coding, concept
+from retinode.reporting.fhir.datatypes import LOCAL_IDS, NAMESPACE, TERMINOLOGY, coding, concept
 from retinode.reporting.report import Report
 
 
@@ -34,7 +34,7 @@ def reference(resource_id: str) -> Json:
 
 
 def identified(resource_type: str, resource_id: str) -> Json:
-    identifier = {"system": URI, "value": placeholder(resource_id)}
+    identifier = {"system": LOCAL_IDS, "value": resource_id}
     return {"resourceType": resource_type, "id": resource_id, "identifier": [identifier]}
 
 

@@ -1,7 +1,7 @@
 // Medplum's FHIR router over HTTP on loopback, in memory. Prints its port once it listens.
 import { createServer } from 'node:http';
 import { text } from 'node:stream/consumers';
-import { medplum, readJson, require } from './tools.mjs';
+import { medplum, readJson, require, withEntries } from './tools.mjs';
 
 const { FhirRouter, MemoryRepository } = require('@medplum/fhir-router');
 medplum.indexSearchParameterBundle(readJson('fhir/r4/search-parameters.json'));
@@ -23,7 +23,7 @@ async function route(request) {
     url += `?${content}`;
   } else if (content) {
     body = JSON.parse(content);
-    medplum.validateResource(body); // the router alone stores invalid resources
+    withEntries(body).forEach((resource) => medplum.validateResource(resource)); // the router alone stores invalid resources
   }
   const { method, headers } = request;
   const config = { transactions: true };

@@ -7,3 +7,6 @@ export const { readJson } = require('@medplum/definitions');
 
 export const definitions = ['types', 'resources'].map((name) => readJson(`fhir/r4/profiles-${name}.json`));
 definitions.forEach((bundle) => medplum.indexStructureDefinitionBundle(bundle));
+
+// Medplum skips the invariants of a resource inside a bundle, so each is also validated alone.
+export const withEntries = (resource) => [resource, ...(resource.entry ?? []).map((entry) => entry.resource)];

@@ -1,6 +1,6 @@
 // Reads a bundle from each line of input, and prints a line with each validator's errors for it.
 import { createInterface } from 'node:readline';
-import { definitions, medplum, require } from './tools.mjs';
+import { definitions, medplum, require, withEntries } from './tools.mjs';
 
 const fhir = new (require('fhir').Fhir)();
 const fhirpath = require('fhirpath');
@@ -12,9 +12,9 @@ const DATATYPES = ['Quantity', 'Attachment'];
 
 const isError = ({ severity }) => ['error', 'fatal'].includes(severity);
 
-function medplumErrors(bundle) {
+function medplumErrors(resource) {
   try {
-    return medplum.validateResource(bundle).filter(isError);
+    return medplum.validateResource(resource).filter(isError);
   } catch (error) {
     return medplum.normalizeOperationOutcome(error).issue.filter(isError);
   }
@@ -43,7 +43,7 @@ function invariantErrors(bundle) {
 
 for await (const line of createInterface({ input: process.stdin })) {
   const errors = {
-    medplum: medplumErrors(JSON.parse(line)),
+    medplum: withEntries(JSON.parse(line)).flatMap(medplumErrors),
     'fhir.js': fhir.validate(JSON.parse(line), { errorOnUnexpected: true }).messages.filter(isError),
     invariants: invariantErrors(JSON.parse(line)),
   };
