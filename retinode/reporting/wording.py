@@ -1,5 +1,6 @@
 """Every sentence that a clinician reads. The SR, the PDF and FHIR only arrange them."""
 
+import re
 from collections import defaultdict
 
 from retinode.findings import (
@@ -27,6 +28,9 @@ DEMONSTRATION_NOTICE = f"{DEMONSTRATION}: models trained on synthetic phantoms. 
 AI_NOTICE = "Not a genetic test or a diagnosis: preliminary AI output, predicted from images."
 NOT_A_DEVICE = "Retinode is not an approved medical device."
 PREDICTED = "(predicted from images)"
+STATUS = "Preliminary AI output, not signed by a clinician"
+NOT_ANALYSED = "Not analysed"
+IN_SET = "in the prediction set"
 
 EYE_NAMES: dict[Eye, str] = {"R": "right eye", "L": "left eye"}
 MODALITY_NAMES = {Modality.FAF: "55° FAF", Modality.IR: "30° IR", Modality.OCT: "macular OCT"}
@@ -44,6 +48,12 @@ CHEW_GRADE_MEANINGS = (
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """Users' text without its line breaks and control characters, which DICOM and PDF/A refuse."""
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
+    return f"{line[: limit - 1]}…" if limit and len(line) > limit else line
 
 
 def marked(findings: Findings, text: str) -> str:
@@ -243,12 +253,15 @@ def _route(report: Report, indication: Indication) -> str:
     return report.route_titles.get(indication, "a route for that diagnosis (this node has none yet)")
 
 
-def left_out(findings: Findings) -> list[tuple[str, str]]:
+def left_out(findings: Findings, most_groups: int | None = None) -> list[tuple[str, str]]:
     """Per reason, commonest first: how many files with which descriptions, and the reason."""
     by_reason: defaultdict[str, list[LeftOut]] = defaultdict(list)
     for entry in findings.left_out:
-        by_reason[entry.reason].append(entry)
+        by_reason[one_line(entry.reason)].append(entry)
     groups = sorted(by_reason.items(), key=lambda group: -len(group[1]))
+    if most_groups and len(groups) > most_groups:
+        rest = [entry for _, entries in groups[most_groups - 1 :] for entry in entries]
+        groups[most_groups - 1 :] = [("other reasons, which the Structured Report lists", rest)]
     return [(_files(entries), reason) for reason, entries in groups]
 
 
@@ -257,7 +270,7 @@ def _files(entries: list[LeftOut]) -> str:
     eyes = {entry.eye for entry in entries}
     if len(eyes) == 1 and (eye := eyes.pop()):
         files += f", {EYE_NAMES[eye]}"
-    names = list(dict.fromkeys(entry.description for entry in entries if entry.description))
+    names = list(filter(None, dict.fromkeys(one_line(entry.description, 64) for entry in entries)))
     listed = "; ".join(names[:2]) + ("; …" if names[2:] else "")
     return f"{files} ({listed})" if names else files
 
@@ -311,3 +324,9 @@ def _figure(figure: Figure) -> str:
     return (
         f"{figure.name} {percent(figure.value)}{interval} in {counted(figure.patients, 'held-out patient')}"
     )
+
+
+def provenance(findings: Findings) -> str:
+    model = findings.model
+    engine = f"{model.engine}, {model.precision}"
+    return f"Retinode {model.software_version} ({engine}). Model bundle {model.bundle_hash}."

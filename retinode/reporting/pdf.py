@@ -1,0 +1,149 @@
+"""The report as a page or two of PDF/A. This gathers what is said, and report.typ lays it out."""
+
+from importlib.resources import files
+from typing import Any
+
+from pydicom.valuerep import DA
+
+from retinode.findings import EYES, Eye, GeneFindings, Modality, ScreenerFindings, Task
+from retinode.genes import LHON
+from retinode.reporting import wording
+from retinode.reporting.report import Report
+from retinode.reporting.typesetting import printable, typeset
+
+TEMPLATE = files(__package__).joinpath("report.typ").read_bytes()
+MOST_LEFT_OUT_GROUPS = 12
+LONGEST_NAME = 110
+LONGEST_DETAIL = 64
+LONGEST_LEFT_OUT = 200
+ABSENT = "not given"
+
+Section = dict[str, Any]
+
+
+def pdf(report: Report) -> bytes:
+    return typeset(TEMPLATE, _sections(report), report.created)
+
+
+def _sections(report: Report) -> Section:
+    findings = report.findings
+    return {
+        "title": wording.title(findings),
+        "heading": wording.subject(findings),
+        "status": wording.STATUS,
+        "demonstration": wording.DEMONSTRATION_NOTICE if findings.demonstration else None,
+        "name": printable(_person(report.patient.name), LONGEST_NAME) or f"Name {ABSENT}",
+        "identity": _identity(report),
+        "issued": f"{report.created:%Y-%m-%d %H:%M %z}. {wording.revision(report)}",
+        "alerts": wording.alerts(findings),
+        "results": wording.results(findings),
+        "not_assessed": list(map(printable, wording.not_assessed(report))),
+        "notice": wording.AI_NOTICE,
+        "route": " ".join([wording.assumption(findings), *wording.not_requested(report)]),
+        "screener": _screener(findings.screener) if findings.screener else None,
+        "genes": _genes(findings.genes) if findings.genes else None,
+        "mactel": _mactel(report) if findings.mactel else None,
+        "limits": wording.limits(findings),
+        "scans": wording.scans_used(findings),
+        "thumbnails": _thumbnails(report),
+        "left_out": [
+            [printable(text, LONGEST_LEFT_OUT) for text in group]
+            for group in wording.left_out(findings, MOST_LEFT_OUT_GROUPS)
+        ],
+        "performance": list(map(printable, wording.performance(findings))),
+        "provenance": wording.provenance(findings),
+    }
+
+
+def _person(name: str) -> str:
+    """`Family^Given^Middle^Prefix^Suffix` as `Family, Prefix Given Middle Suffix`, in each script given."""
+    spellings = []
+    for group in name.split("="):
+        family, *others = group.split("^")
+        given = " ".join(filter(None, [*others[2:3], *others[:2], *others[3:]]))
+        spellings.append(", ".join(filter(None, [family, given])))
+    return " / ".join(filter(None, spellings))
+
+
+def _date(value: str) -> str:
+    """Year first, which reads the same in every country. What is no date is shown as it came."""
+    try:
+        day = DA(value)
+    except ValueError:
+        return value
+    return day.isoformat() if day else ""
+
+
+def _identity(report: Report) -> list[tuple[str, str]]:
+    patient, study = report.patient, report.study
+    details = {
+        "Patient ID": patient.id,
+        "Issuer": patient.issuer,
+        "Born": _date(patient.birth_date),
+        "Sex": patient.sex,
+        "Study date": _date(study.date),
+        "Accession": study.accession_number,
+    }
+    return [(label, printable(value, LONGEST_DETAIL) or ABSENT) for label, value in details.items()]
+
+
+def _thumbnails(report: Report) -> list[Section]:
+    """The first of each modality and eye."""
+    first = {(each.modality, each.eye): each.jpeg for each in reversed(report.thumbnails)}
+    return [
+        {"jpeg": list(jpeg), "caption": f"{wording.MODALITY_NAMES[modality]}, {wording.EYE_NAMES[eye]}"}
+        for modality in Modality
+        for eye in EYES
+        if (jpeg := first.get((modality, eye)))
+    ]
+
+
+def _screener(screener: ScreenerFindings) -> Section:
+    return {
+        "heading": wording.TASK_NAMES[Task.SCREENER],
+        "detail": wording.screener_detail(screener),
+        "score": screener.probability,
+        "threshold": screener.threshold,
+    }
+
+
+def _genes(genes: GeneFindings) -> Section:
+    conclusive = genes.conformal_set and not wording.is_inconclusive(genes)
+    members = genes.conformal_set.genes if genes.conformal_set and conclusive else ()
+    return {
+        "heading": wording.TASK_NAMES[Task.GENES],
+        "aside": f"{wording.gene_number_name(genes)} {wording.PREDICTED}",
+        "bars": [
+            {
+                "symbol": symbol,
+                "is_gene": symbol != LHON,
+                "value": genes.probabilities[symbol],
+                "number": wording.gene_number(genes, symbol),
+                "mark": wording.IN_SET if symbol in members else None,
+            }
+            for symbol in genes.shortlist
+        ],
+        "notes": wording.gene_notes(genes),
+    }
+
+
+def _mactel(report: Report) -> Section:
+    return {
+        "heading": wording.TASK_NAMES[Task.MACTEL],
+        "aside": f"Chew grade and continuous severity {wording.PREDICTED}",
+        "eyes": [_mactel_eye(report, eye) for eye in EYES],
+    }
+
+
+def _mactel_eye(report: Report, eye: Eye) -> Section:
+    name = wording.EYE_NAMES[eye].capitalize()
+    result = getattr(report.findings.mactel, eye)
+    if result is None:
+        return {"name": name, "meaning": wording.NOT_ANALYSED, "grade": None}
+    return {
+        "name": name,
+        "meaning": wording.chew_grade(result.grade),
+        "grade": result.grade,
+        "severity": result.severity,
+        "severity_label": wording.mactel_severity(result),
+    }
