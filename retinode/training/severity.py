@@ -1,0 +1,66 @@
+"""The MacTel paper's continuous scale, and a deterministic map that serves it."""
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+
+from retinode.training.examples import Indices
+
+Floats = NDArray[np.floating]
+
+WORST = 100.0
+MOST_LANDMARKS = 64
+VOLUMES_PER_LANDMARK = 5
+
+
+def umap_plane(embeddings: Floats, neighbours: int) -> Floats:
+    """The paper's two-dimensional UMAP of the last feature layer. It never sees a grade."""
+    from umap import UMAP  # compiles for several seconds as it is imported
+
+    reducer = UMAP(n_neighbors=neighbours, min_dist=0.01, n_components=2, random_state=42, n_jobs=1)
+    return np.asarray(reducer.fit_transform(embeddings))
+
+
+def along_fitted_line(plane: Floats, grades: Indices) -> Floats:
+    """Each point's projection on the points' line, from 0 at its mild end to 100 at its severe end.
+
+    The line minimises perpendicular distances, because UMAP's axes point in no particular direction.
+    """
+    position = PCA(1).fit_transform(plane)[:, 0]
+    if np.cov(position, grades)[0, 1] < 0:
+        position = -position
+    return np.asarray(WORST * (position - position.min()) / np.ptp(position))
+
+
+def scale_graph(embeddings: Floats, severities: Floats) -> bytes:
+    """An ONNX graph from embeddings to severity: a blend of landmarks' values, weighted by nearness.
+
+    `UMAP.transform` would place a scan differently in every batch, and needs a pickle.
+    """
+    count = int(np.clip(len(embeddings) // VOLUMES_PER_LANDMARK, 2, MOST_LANDMARKS))
+    landmarks = KMeans(count, n_init=3, random_state=0).fit(embeddings.astype(np.float64)).cluster_centers_
+    reach = np.median(np.sort(cdist(landmarks, landmarks, "sqeuclidean"))[:, 1])
+    # A softmax over -|x - landmark|² / reach, in which |x|² cancels.
+    weights, bias = 2 * landmarks.T / reach, -np.square(landmarks).sum(axis=1) / reach
+    blend = Ridge(alpha=0.1).fit(softmax(embeddings @ weights + bias, axis=1), severities)
+    values = blend.coef_ + blend.intercept_
+    constants = {"weights": weights, "bias": bias, "values": values, "best": 0, "worst": WORST}
+    graph = helper.make_graph(
+        [
+            helper.make_node("Gemm", ["embedding", "weights", "bias"], ["nearness"]),
+            helper.make_node("Softmax", ["nearness"], ["shares"]),
+            helper.make_node("MatMul", ["shares", "values"], ["blend"]),
+            helper.make_node("Clip", ["blend", "best", "worst"], ["severity"]),
+        ],
+        "scale",
+        [helper.make_tensor_value_info("embedding", TensorProto.FLOAT, ["N", embeddings.shape[1]])],
+        [helper.make_tensor_value_info("severity", TensorProto.FLOAT, ["N"])],
+        [numpy_helper.from_array(np.asarray(value, np.float32), name) for name, value in constants.items()],
+    )
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
+    return bytes(model.SerializeToString())
