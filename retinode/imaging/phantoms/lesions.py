@@ -50,9 +50,9 @@ def _flecks(rng: np.random.Generator) -> Field:
     scattered = np.sqrt(4 + 0.5 * turn) * np.exp(1j * (2.4 * turn + rng.uniform(0, 2 * np.pi)))
     scattered += rng.normal(0, 0.15, turn.size) + 1j * rng.normal(0, 0.15, turn.size)
     central = np.array([-2.6, -2.05, -1.4, 1.4, 2.05, 2.6]) + rng.uniform(-0.1, 0.1, 6)
-    centres = np.concatenate([scattered, central + 1j * rng.uniform(-0.1, 0.1, central.size)])
+    centres = np.concatenate([scattered, central + 1j * rng.uniform(-0.08, 0.08, central.size)])
     widths = np.concatenate([rng.uniform(0.11, 0.2, turn.size), rng.uniform(0.1, 0.13, central.size)])
-    heights = np.concatenate([rng.uniform(0.11, 0.2, turn.size), rng.uniform(0.22, 0.28, central.size)])
+    heights = np.concatenate([rng.uniform(0.11, 0.2, turn.size), rng.uniform(0.3, 0.36, central.size)])
     return as_field(np.stack([centres.real, centres.imag, widths, heights], axis=1))
 
 
