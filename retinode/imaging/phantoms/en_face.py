@@ -87,7 +87,7 @@ def _draw(phantom: Phantom, eye: Eye, size: int, light: Light) -> Grey:
     # A larger pixel averages more light, so a small drawing is as noisy as a large one shrunk.
     noise = grain(chance(phantom.seed, "noise", eye, light.name, phantom.visit), image.shape)
     image += noise * (light.noise * size / NATIVE_SIZE)
-    return np.clip(image[:, :: 1 if eye == "R" else -1] + 0.5, 0, 254).astype(np.uint8)
+    return np.asarray(np.clip(image[:, :: 1 if eye == "R" else -1] + 0.5, 0, 254), np.uint8)
 
 
 def _add_signs(
@@ -136,4 +136,4 @@ def _vessels(anatomy: Anatomy, view: View, light: Light, size: int) -> Field:
         for line in centre[radius[:, 0] > 0.03].astype(np.complex64):
             pen.line(line[:-12].view(np.float32).tolist(), fill=round(255 * light.vessel_reflex), width=3)
     shrunk = canvas.reduce(max(_CANVAS // size, 1)).resize((size, size), Image.Resampling.BILINEAR)
-    return as_field(shrunk) / np.float32(255)
+    return np.asarray(shrunk, np.float32) / 255

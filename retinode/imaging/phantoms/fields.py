@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Field = NDArray[np.float32]
+Field = NDArray[np.floating]  # single precision, for speed
 _TILE = 256
 _GRAIN = 4  # tile cells across one blotch
 

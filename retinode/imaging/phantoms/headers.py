@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pydicom import Dataset, FileMetaDataset, uid
 
@@ -11,7 +12,11 @@ from retinode.imaging.phantoms.bscans import AXIAL_MM, RASTER_MM
 from retinode.imaging.phantoms.en_face import FAF_WIDTH_MM, IR_WIDTH_MM, NATIVE_SIZE
 from retinode.imaging.scans import Grey
 
-_PHOTOGRAPH = uid.OphthalmicPhotography8BitImageStorage
+_OP_CLASS = uid.OphthalmicPhotography8BitImageStorage
+_PHOTOGRAPHS = {
+    "faf": ("Single BAF 55° ART", "BLUE", 55.0, FAF_WIDTH_MM),
+    "ir": ("Volume IR", "RED", 30.0, IR_WIDTH_MM),
+}
 _SERIES = ("faf", "ir", "oct")
 
 
@@ -28,7 +33,8 @@ class Visit:
 
 def _item(**attributes: object) -> Dataset:
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 
@@ -100,13 +106,15 @@ def _instance(visit: Visit, eye: Eye, series: str, sop_class: str, pixels: Grey)
     return instance
 
 
-def _photograph(
-    visit: Visit, eye: Eye, series: str, pixels: Grey, width_mm: float, **attributes: object
-) -> Dataset:
-    instance = _instance(visit, eye, series, _PHOTOGRAPH, pixels)
+def photograph(visit: Visit, eye: Eye, series: Literal["faf", "ir"], pixels: Grey) -> Dataset:
+    description, colour, degrees, width_mm = _PHOTOGRAPHS[series]
+    instance = _instance(visit, eye, series, _OP_CLASS, pixels)
     instance.update(
         _item(
             Modality="OP",
+            SeriesDescription=description,
+            ImageType=["ORIGINAL", "PRIMARY", "", colour],
+            HorizontalFieldOfView=degrees,
             PixelSpacing=[round(width_mm / NATIVE_SIZE, 6)] * 2,
             PatientOrientation=["L", "F"],
             NumberOfFrames=1,
@@ -119,42 +127,15 @@ def _photograph(
             IlluminationTypeCodeSequence=[],
             ImagePathFilterTypeStackCodeSequence=[],
             LensesCodeSequence=[],
-            **attributes,
         )
     )
     return instance
 
 
-def autofluorescence(visit: Visit, eye: Eye, pixels: Grey) -> Dataset:
-    return _photograph(
-        visit,
-        eye,
-        "faf",
-        pixels,
-        FAF_WIDTH_MM,
-        SeriesDescription="Single BAF 55° ART",
-        ImageType=["ORIGINAL", "PRIMARY", "", "BLUE"],
-        HorizontalFieldOfView=55.0,
-    )
-
-
-def localizer(visit: Visit, eye: Eye, pixels: Grey) -> Dataset:
-    return _photograph(
-        visit,
-        eye,
-        "ir",
-        pixels,
-        IR_WIDTH_MM,
-        SeriesDescription="Volume IR",
-        ImageType=["ORIGINAL", "PRIMARY", "", "RED"],
-        HorizontalFieldOfView=30.0,
-    )
-
-
 def _localizer_link(visit: Visit, eye: Eye, **attributes: object) -> list[Dataset]:
     return [
         _item(
-            ReferencedSOPClassUID=_PHOTOGRAPH,
+            ReferencedSOPClassUID=_OP_CLASS,
             ReferencedSOPInstanceUID=visit.uid(f"instance ir {eye}"),
             PurposeOfReferenceCodeSequence=_code("121311", "Localizer", "DCM"),
             **attributes,
@@ -219,6 +200,7 @@ def volume(visit: Visit, eye: Eye, frames: Grey, offsets_mm: Sequence[float]) ->
             MaximumAlongScanDistortion=0.0,
             AcrossScanSpatialResolution=14.0,
             MaximumAcrossScanDistortion=0.0,
+            # The OPT image module requires these three even without a concatenation.
             ConcatenationFrameOffsetNumber=0,
             InConcatenationNumber=1,
             InConcatenationTotalNumber=1,

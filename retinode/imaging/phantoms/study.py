@@ -48,9 +48,9 @@ def make_study(
     study = {}
     for eye in eyes:
         if Modality.FAF in wanted:
-            study[f"faf_{eye}"] = headers.autofluorescence(visit, eye, draw_faf(phantom, eye))
+            study[f"faf_{eye}"] = headers.photograph(visit, eye, "faf", draw_faf(phantom, eye))
         if Modality.IR in wanted:
-            study[f"ir_{eye}"] = headers.localizer(visit, eye, draw_ir(phantom, eye))
+            study[f"ir_{eye}"] = headers.photograph(visit, eye, "ir", draw_ir(phantom, eye))
         if Modality.OCT in wanted:
             offsets = np.linspace(-RASTER_MM / 2, RASTER_MM / 2, lines).tolist()  # HEYEX starts inferiorly
             study[f"oct_{eye}"] = headers.volume(
