@@ -1,24 +1,27 @@
 """DICOM files on disk, read as far as their pixels."""
 
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from pydicom import Dataset
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import dictionary_VR, keyword_dict
 from pydicom.errors import InvalidDicomError
-from pydicom.filereader import read_partial
+from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import Tag
+from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from retinode.errors import RetinodeError
 from retinode.findings import ImageReference
 from retinode.imaging.headers import MALFORMED, text
-from retinode.imaging.scans import DicomFile
+from retinode.imaging.scans import MAX_INSTANCE_BYTES, DicomFile
 
 _IDENTIFIERS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 _PIXEL_GROUP = 0x7FE0
 # HEYEX's private groups hold whole E2E files and credentials, so only public, non-bulk tags are read.
-_PUBLIC_TAGS: list[int] = [Tag(tag) for tag, (vr, *_) in DicomDictionary.items() if not vr.startswith("O")]
+_PUBLIC_TAGS: list[int] = [Tag(tag) for tag in keyword_dict.values() if dictionary_VR(tag)[0] != "O"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ def _files_at(path: Path) -> Iterator[Path]:
 def _read(path: Path) -> DicomFile | Unreadable:
     try:
         with path.open("rb") as stream:
+            if _inflates_too_far(stream):
+                return Unreadable(path, f"Too large: it inflates to over {MAX_INSTANCE_BYTES // 2**20} MiB.")
+            stream.seek(0)
             parsed = read_partial(
                 stream, lambda tag, *_: tag.group >= _PIXEL_GROUP, specific_tags=_PUBLIC_TAGS
             )
@@ -75,3 +81,15 @@ def _read(path: Path) -> DicomFile | Unreadable:
     header = Dataset(parsed)  # without the reader's buffer, which is the whole of a deflated file
     header.file_meta = parsed.file_meta
     return DicomFile(path, header)
+
+
+def _inflates_too_far(stream: BinaryIO) -> bool:
+    """pydicom inflates the whole of a deflated file in memory, even to read its header."""
+    read_preamble(stream, force=False)
+    meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if text(meta, "TransferSyntaxUID") != DeflatedExplicitVRLittleEndian:
+        return False
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while size <= MAX_INSTANCE_BYTES and (chunk := stream.read(2**14)):
+        size += len(inflater.decompress(chunk))
+    return size > MAX_INSTANCE_BYTES

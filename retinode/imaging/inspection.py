@@ -8,6 +8,7 @@ from retinode.errors import UnusableScanError
 from retinode.findings import Eye, Modality
 from retinode.imaging.centring import foveal_frames, view_frames
 from retinode.imaging.files import by_study, read_headers
+from retinode.imaging.preparation import prepare_images, prepare_views, usable_foveal_bscans
 from retinode.imaging.scans import DicomFile, Frame, Scan, Volume
 from retinode.imaging.selection import select
 from retinode.manifest import ImagePreparation, ViewPreparation
@@ -56,21 +57,19 @@ def _study_verdicts(
 
 
 def _scan_verdicts(scan: Scan, pixels: bool) -> Iterator[Verdict]:
-    kind, reason = _KINDS[scan.modality], None
-    genes = views = None
+    kind: Kind = "skipped"
+    reason = genes = views = None
     try:
         if pixels:
-            # The codecs and SciPy take longer to import than a study's headers take to read.
-            from retinode.imaging import preparation
-
-            preparation.prepare_images(scan, ImagePreparation())
+            prepare_images(scan, ImagePreparation())
+        kind = _KINDS[scan.modality]
         if isinstance(scan, Volume):
-            genes = tuple(preparation.usable_foveal_bscans(scan)) if pixels else foveal_frames(scan)
+            genes = tuple(usable_foveal_bscans(scan)) if pixels else foveal_frames(scan)
             if pixels:
-                preparation.prepare_views(scan, ViewPreparation())
+                prepare_views(scan, ViewPreparation())
             views = view_frames(scan, ViewPreparation().views)
     except UnusableScanError as error:
-        kind, reason = kind if genes else "skipped", str(error)
+        reason = str(error)
     for file in scan.files:
         yield Verdict(
             path=_shown(file.path),

@@ -10,11 +10,11 @@ from retinode.imaging.headers import NotSelectedError, functional_groups, quoted
 _SPELLINGS: dict[str, Eye] = {"R": "R", "OD": "R", "RIGHT": "R", "L": "L", "OS": "L", "LEFT": "L"}
 
 
-def eye_of(headers: Sequence[Dataset], localizer: Dataset | None = None) -> Eye:
+def eye_of(headers: Sequence[Dataset], localizer_eye: Eye | None = None) -> Eye:
     """The one eye named by a scan's instances and by the localizer that they reference."""
     stated = {statement for header in headers for statement in _statements(header)}
-    if localizer is not None:
-        stated |= {(f"its localizer's {keyword}", value) for keyword, value in _statements(localizer)}
+    if localizer_eye:
+        stated.add(("its localizer's eye", localizer_eye))
     if not stated:
         raise NotSelectedError("Unknown eye: ImageLaterality, FrameLaterality and Laterality are empty.")
     eyes = {_SPELLINGS.get(value.upper()) for _, value in stated}

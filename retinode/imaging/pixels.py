@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, dcmread
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import keyword_dict
 from pydicom.errors import InvalidDicomError
-from pydicom.pixels import get_decoder, iter_pixels
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.utils import iter_pixels
 from pydicom.uid import UID
 
 from retinode.errors import UnusableScanError
 from retinode.imaging import decoders
 from retinode.imaging.headers import MALFORMED, NotSelectedError, frame_count, quoted, text, whole_number
-from retinode.imaging.scans import DicomFile, Frame, Grey, Scan
+from retinode.imaging.scans import MAX_INSTANCE_BYTES, DicomFile, Frame, Grey, Scan
 
 MAX_SIDE = 4096  # a Spectralis writes at most 1536
-MAX_BYTES = 2**30  # of one instance's frames, decoded
 _PLUGIN = "imagecodecs"
-_PIXEL_TAGS: list[int] = [tag for tag in DicomDictionary if tag >> 16 in (0x0028, 0x7FE0)]
+_PIXEL_TAGS: list[int] = [tag for tag in keyword_dict.values() if tag >> 16 in (0x0028, 0x7FE0)]
 
 for _syntax in decoders.DECODER_DEPENDENCIES:
     get_decoder(_syntax).add_plugin(_PLUGIN, (decoders.__name__, decoders.decode_frame.__name__))
@@ -60,10 +60,10 @@ def _decoded_size(header: Dataset) -> int:
     if bits not in (8, 16):
         raise UnusableScanError(f"Its pixels cannot be decoded: BitsAllocated is {bits}, not 8 or 16.")
     size = frame_count(header) * rows * columns * bits // 8
-    if max(rows, columns) > MAX_SIDE or size > MAX_BYTES:
+    if max(rows, columns) > MAX_SIDE or size > MAX_INSTANCE_BYTES:
         raise UnusableScanError(
             f"Too large: {frame_count(header)} × {rows} × {columns} pixels, "
-            f"and the limits are {MAX_SIDE} a side and {MAX_BYTES // 2**20} MiB in all."
+            f"and the limits are {MAX_SIDE} a side and {MAX_INSTANCE_BYTES // 2**20} MiB in all."
         )
     return size
 

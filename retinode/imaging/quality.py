@@ -13,7 +13,7 @@ _MIN_DEVIATION = 1.0  # grey levels; severe atrophy is dark, so darkness alone i
 _BLOCK = 16
 _MIN_STRUCTURE = 0.03  # the share of variance that survives averaging over blocks; white noise keeps 0.004
 _MIN_RETINA_SHARE = 0.25
-_MAX_CUT_OFF_SHARE = 0.5
+_MAX_CUT_OFF_SHARE = 0.3
 _CENTRE = slice(STRIPS // 4, -STRIPS // 4)
 
 

@@ -54,14 +54,14 @@ def volume_key(file: DicomFile) -> tuple[str, ...]:
     return (file.uid,)
 
 
-def macular_raster(files: Sequence[DicomFile], localizer: Dataset | None) -> Raster:
+def macular_raster(files: Sequence[DicomFile], localizer_size: tuple[int, int] | None) -> Raster:
     frames = _all_frames(files)
     _require_lines(frames)
     columns = whole_number(files[0].header, "Columns")
     lateral_mm = _lateral_spacing(frames, columns)
     lines = _lines_on_localizer(frames)
     if lines is None:
-        lines, localizer = _lines_in_patient(frames, columns * lateral_mm), None
+        lines, localizer_size = _lines_in_patient(frames, columns * lateral_mm), None
     lengths = np.linalg.norm(lines[:, 1] - lines[:, 0], axis=1)
     if not (np.isfinite(lines).all() and lengths.all()):
         raise NotSelectedError("Malformed header: a B-scan's coordinates do not give a line.")
@@ -72,8 +72,10 @@ def macular_raster(files: Sequence[DicomFile], localizer: Dataset | None) -> Ras
     if len(frames) < FOVEAL_BSCANS:
         raise NotSelectedError(f"Too few B-scans for a raster: {len(frames)}, of the {FOVEAL_BSCANS} needed.")
     step_mm = _even_step(np.sort(heights_mm))
-    if localizer is not None:
-        _require_central(lines, localizer, mm_per_unit)
+    if len(files) > 1:
+        _require_whole_stack(frames)
+    if localizer_size and all(localizer_size):
+        _require_central(lines, localizer_size, mm_per_unit)
     return Raster(tuple(frames[index] for index in np.argsort(heights_mm)), step_mm, lateral_mm)
 
 
@@ -144,7 +146,7 @@ def _lines_in_patient(frames: Sequence[Frame], width_mm: float) -> Lines:
             "nor ImagePositionPatient with ImageOrientationPatient."
         )
     ends = np.array(starts) + width_mm * np.array(axes)[:, :3]
-    return np.stack([np.array(starts), ends], axis=1)[..., [2, 0]] * [-1.0, 1.0]
+    return np.asarray(np.stack([np.array(starts), ends], axis=1)[..., [2, 0]] * [-1.0, 1.0])
 
 
 def _heights(lines: Lines) -> NDArray[np.float64]:
@@ -158,7 +160,7 @@ def _heights(lines: Lines) -> NDArray[np.float64]:
     tilt = float(np.angle(doubled.mean())) / 2
     if (degrees := abs(np.degrees(tilt))) > _MAX_TILT_DEGREES:
         raise NotSelectedError(
-            f"Vertical or oblique raster: by their coordinates its B-scans run {degrees:.0f}° from horizontal."
+            f"Vertical or oblique raster: its B-scans' coordinates run {degrees:.0f}° from horizontal."
         )
     rows, columns = lines.mean(axis=1).T
     return np.asarray(columns * np.sin(tilt) - rows * np.cos(tilt))
@@ -175,10 +177,20 @@ def _even_step(heights_mm: NDArray[np.float64]) -> float:
     return float(gaps.mean())
 
 
-def _require_central(lines: Lines, localizer: Dataset, mm_per_pixel: float) -> None:
-    size = np.array([whole_number(localizer, "Rows"), whole_number(localizer, "Columns")])
-    distance = np.linalg.norm(lines.mean(axis=(0, 1)) - (size - 1) / 2) * mm_per_pixel
-    if size.all() and distance > _MAX_OFF_CENTRE_MM:
+def _require_whole_stack(frames: Sequence[Frame]) -> None:
+    """Missing outer B-scans leave no gap, but would move the raster's middle."""
+    last = max(
+        whole_number(_group(frame, "FrameContentSequence"), "InStackPositionNumber") for frame in frames
+    )
+    if last > len(frames):
+        raise NotSelectedError(
+            f"Incomplete volume: InStackPositionNumber reaches {last}, and {len(frames)} B-scans arrived."
+        )
+
+
+def _require_central(lines: Lines, localizer_size: tuple[int, int], mm_per_pixel: float) -> None:
+    distance = np.linalg.norm(lines.mean(axis=(0, 1)) - (np.array(localizer_size) - 1) / 2) * mm_per_pixel
+    if distance > _MAX_OFF_CENTRE_MM:
         raise NotSelectedError(
             f"Not a macular raster: ReferenceCoordinates centre it {distance:.1f} mm from its localizer's "
             f"centre, and the limit is {_MAX_OFF_CENTRE_MM:g} mm."

@@ -12,6 +12,7 @@ from retinode.findings import Eye, ImageReference, LeftOut, Modality, UsedScan
 from retinode.imaging.headers import MALFORMED, frame_count, text
 
 Grey = NDArray[np.uint8]
+MAX_INSTANCE_BYTES = 2**30  # decoded; the largest Spectralis objects have a few hundred megabytes
 
 
 @dataclass(frozen=True, eq=False)

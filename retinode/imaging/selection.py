@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from pydicom import Dataset
 
-from retinode.findings import LeftOut, Modality
+from retinode.findings import Eye, LeftOut, Modality
 from retinode.imaging.headers import MALFORMED, NotSelectedError, text
 from retinode.imaging.laterality import eye_of
 from retinode.imaging.raster import localizer_uid, macular_raster, volume_key
@@ -53,19 +53,28 @@ def _leaving_out(files: Sequence[DicomFile], left_out: list[LeftOut]) -> Iterato
         reason = "Malformed header: an attribute cannot be parsed. A DICOM validator will name it."
     else:
         return
-    eye = None
-    with suppress(NotSelectedError, *MALFORMED):
-        eye = eye_of([file.header for file in files])
+    eye = _known_eye(files)
     left_out.extend(file.left_out(eye, reason) for file in files)
 
 
+def _known_eye(files: Sequence[DicomFile]) -> Eye | None:
+    with suppress(NotSelectedError, *MALFORMED):
+        return eye_of([file.header for file in files])
+    return None
+
+
+def _known_size(image: DicomFile) -> tuple[int, int] | None:
+    with suppress(NotSelectedError, *MALFORMED):
+        return int(image.header.Rows), int(image.header.Columns)
+    return None
+
+
 def _volume(parts: Sequence[DicomFile], instances: Mapping[str, DicomFile]) -> Volume:
-    linked = instances.get(localizer_uid(parts[0].header))
-    localizer = linked.header if linked else None
-    raster = macular_raster(parts, localizer)
+    localizer = instances.get(localizer_uid(parts[0].header))
+    raster = macular_raster(parts, _known_size(localizer) if localizer else None)
     return Volume(
         modality=Modality.OCT,
-        eye=eye_of([part.header for part in parts], localizer),
+        eye=eye_of([part.header for part in parts], _known_eye([localizer]) if localizer else None),
         files=tuple(dict.fromkeys(frame.file for frame in raster.frames)),
         acquired=min(_acquired(part.header) for part in parts),
         frames=raster.frames,
