@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
+from retinode.bundle import MANIFEST_NAME, Bundle
+from retinode.errors import RetinodeError
 from retinode.findings import Modality
 from retinode.genes import EYE2GENE_CLASSES
 from retinode.manifest import CHEW_GRADES, ImagePreparation, ViewPreparation
@@ -64,11 +66,25 @@ class Plan:
 
 
 def build_demonstration_bundle(folder: Path, plan: Plan) -> None:
+    _claim(folder)
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         images = _images(plan, Path(scratch))
         train_genes(folder, images, EYE2GENE_CLASSES, plan.genes, PHANTOMS, seed=1)
         train_screener(folder, images[Modality.FAF].map(as_screened), plan.screener, PHANTOMS, seed=100)
         train_mactel(folder, _volumes(plan, Path(scratch)), CHEW_GRADES, plan.mactel, PHANTOMS, seed=200)
+
+
+def _claim(folder: Path) -> None:
+    """Fail before minutes of training, and never replace a clinic's own models."""
+    if (folder / MANIFEST_NAME).exists():
+        tasks = Bundle.open(folder).manifest.tasks.values()
+        if not all(entry.trained_on_phantoms for entry in tasks):
+            raise RetinodeError(f"{folder} holds models that were trained on patients. Name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise RetinodeError(f"Cannot write to {folder}: {error.strerror}.") from error
 
 
 def _images(plan: Plan, scratch: Path) -> dict[Modality, Split[Examples]]:

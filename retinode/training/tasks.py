@@ -8,7 +8,14 @@ from retinode.bundle import add_file, set_task
 from retinode.findings import Modality, Task
 from retinode.inference.engine import Engine
 from retinode.inference.familiarity import fit_familiarity
-from retinode.manifest import SCREENER_CLASSES, Ensemble, Familiarity, GeneManifest, MacTelManifest, ScreenerManifest
+from retinode.manifest import (
+    SCREENER_CLASSES,
+    Ensemble,
+    Familiarity,
+    GeneManifest,
+    MacTelManifest,
+    ScreenerManifest,
+)
 from retinode.training import calibration, performance, severity
 from retinode.training.examples import Examples, Origin, Split
 from retinode.training.export import export_image_classifier, export_multi_view
@@ -116,5 +123,10 @@ def _train_ensemble(
 def _familiarity(folder: Path, name: str, scored: Split[Scored], recipe: Recipe) -> Familiarity:
     training, held_out = scored.training, scored.calibration
     return fit_familiarity(
-        folder, name, training.embeddings, training.labels, held_out.embeddings, margin=recipe.familiarity_margin
+        folder,
+        name,
+        training.embeddings,
+        training.labels,
+        held_out.embeddings,
+        margin=recipe.familiarity_margin,
     )
