@@ -14,7 +14,7 @@ from retinode.reporting.typesetting import printable, typeset
 TEMPLATE = files(__package__).joinpath("report.typ").read_bytes()
 MOST_LEFT_OUT_GROUPS = 12
 LONGEST_NAME = 110
-LONGEST_DETAIL = 64
+LONGEST_DETAIL = 200  # DICOM allows 64 letters, and some may be spelt as code points
 LONGEST_LEFT_OUT = 200
 ABSENT = "not given"
 
@@ -108,8 +108,7 @@ def _screener(screener: ScreenerFindings) -> Section:
 
 
 def _genes(genes: GeneFindings) -> Section:
-    conclusive = genes.conformal_set and not wording.is_inconclusive(genes)
-    members = genes.conformal_set.genes if genes.conformal_set and conclusive else ()
+    members = wording.set_members(genes)
     return {
         "heading": wording.TASK_NAMES[Task.GENES],
         "aside": f"{wording.gene_number_name(genes)} {wording.PREDICTED}",

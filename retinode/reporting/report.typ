@@ -18,16 +18,13 @@
       align(center, strongly(data.demonstration)))
   }
   block(below: 7pt, text(12pt, strongly(data.name)))
-  // A cell each, so that right-to-left text cannot reorder its neighbours.
-  grid(
-    columns: data.identity.len(), column-gutter: 7mm, row-gutter: 3.5pt,
-    ..data.identity.map(((label, _)) => text(7.5pt, fill: muted, label)),
-    ..data.identity.map(((_, value)) => value),
-  )
+  // A box each, so that right-to-left text cannot reorder its neighbours.
+  let detail((label, value)) = box(stack(spacing: 3.5pt, text(7.5pt, fill: muted, label), value))
+  par(data.identity.map(detail).join([#h(6mm, weak: true)#sym.zws]))
   block(above: 7pt, line(length: 100%, stroke: 0.8pt + ink))
 }
 
-#let section(title, aside: none, body) = block(breakable: false, width: 100%, above: 15pt, {
+#let section(title, aside: none, body) = block(breakable: false, width: 100%, above: 13pt, {
   block(width: 100%, stroke: (bottom: 0.5pt + quiet), inset: (bottom: 4pt), below: 7pt,
     grid(columns: (auto, 1fr), align: (bottom, bottom + right), heading(level: 2, title), small(aside)))
   body
@@ -82,7 +79,7 @@
   grid(columns: (1fr, 1fr), column-gutter: 10mm, ..it.eyes.map(mactel-eye)))
 
 #let thumbnail(it) = stack(spacing: 3.5pt,
-  box(width: 100%, height: 26mm, fill: black, radius: 1.5pt, clip: true,
+  box(width: 100%, height: 27.5mm, fill: black, radius: 1.5pt, clip: true,
     image(bytes(it.jpeg), width: 100%, height: 100%, fit: "contain", alt: it.caption)),
   text(7.5pt, fill: muted, it.caption),
 )
@@ -98,7 +95,7 @@
 #show: body => context {
   set page(
     paper: "a4",
-    margin: (x: 17mm, bottom: 17mm, top: 16mm + measure(identity, width: 176mm).height),
+    margin: (x: 17mm, bottom: 15mm, top: 14mm + measure(identity, width: 176mm).height),
     header-ascent: 5mm,
     header: identity,
     footer: context small[#data.notice #h(1fr) Page #counter(page).display("1 of 1", both: true)],
@@ -131,11 +128,14 @@
     grid(columns: (1fr,) * 6, column-gutter: 2mm, ..data.thumbnails.map(thumbnail)))
 }
 
-#if data.left_out != () {
-  section("Left out", text(9pt, grid(columns: (2fr, 3fr), column-gutter: 5mm, row-gutter: 6pt, ..data.left_out.flatten())))
-}
-
-#section(if data.performance == () { "Software" } else { "Models and measured performance" }, {
-  for sentence in data.performance { par(text(9pt, sentence)) }
-  par(text(7.5pt, fill: muted, data.provenance))
+// These move to a second page together, so that it never holds a few stray lines.
+#block(breakable: false, above: 13pt, {
+  set text(9pt)
+  if data.left_out != () {
+    section("Left out", grid(columns: (2fr, 3fr), column-gutter: 5mm, row-gutter: 6pt, ..data.left_out.flatten()))
+  }
+  section(if data.performance == () { "Software" } else { "Models and measured performance" }, {
+    for sentence in data.performance { par(sentence) }
+    par(text(7.5pt, fill: muted, data.provenance))
+  })
 })

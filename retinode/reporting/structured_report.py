@@ -24,9 +24,10 @@ CONTAINS = sr.RelationshipTypeValues.CONTAINS
 IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 RETINA = Code("5665001", "SCT", "Retina")
 SIDES = {"R": Code("24028007", "SCT", "Right"), "L": Code("7771000", "SCT", "Left")}
-DEVICE = Code("121007", "DCM", "Device")
+DEVICE = sr.CodedConcept("121007", "DCM", "Device")
 PROBABILITY = Code("122157", "DCM", "Probability")
 EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
 CONCLUSION = Code("121077", "DCM", "Conclusion")
 COMMENT = Code("121106", "DCM", "Comment")
 SUMMARY_OF_ANALYSES = Code("111065", "DCM", "Summary of Analyses")
@@ -39,10 +40,11 @@ NO_UNITS = Code("1", "UCUM", "no units")
 def structured_report(report: Report) -> bytes:
     evidence = [_evidence(image) for image in report.evidence]
     evidence.sort(key=lambda header: header.StudyInstanceUID != report.study.uid)  # priors come last
-    evidence[0].update(dict.fromkeys(IDENTITY_KEYWORDS))
+    for keyword in IDENTITY_KEYWORDS:
+        setattr(evidence[0], keyword, None)
     document = sr.Comprehensive3DSR(
         evidence=evidence,
-        content=_content(report),
+        content=_root(),
         series_instance_uid=report.uids.sr_series,
         series_number=SERIES_NUMBER,
         sop_instance_uid=report.uids.sr,
@@ -56,6 +58,11 @@ def structured_report(report: Report) -> bytes:
             )
         ],
     )
+    del document.ContributingEquipmentSequence  # holds the time of day, so no two renderings would be alike
+    # Added last: highdicom copies and searches the tree that it is given, which doubles the time taken.
+    document.ContentSequence.append(_container(EVALUATIONS, list(_evaluations(report))))
+    if groups := list(_groups(report)):
+        document.ContentSequence.append(_container(MEASUREMENTS, groups))
     return dicom_header.encode(document, report)
 
 
@@ -81,11 +88,11 @@ def _previous_versions(report: Report) -> list[Dataset] | None:
     return [_evidence(earlier)]
 
 
-def _content(report: Report) -> Dataset:
+def _root() -> Dataset:
     # highdicom's MeasurementReport cannot be empty, nor hold the evaluations that must be read first.
     root = sr.ContainerContentItem(Code("126000", "DCM", "Imaging Measurement Report"), template_id="1500")
     observer = sr.DeviceObserverIdentifyingAttributes(uid=derive_uid(MANUFACTURER), name=MANUFACTURER)
-    items = [
+    context = [
         *sr.LanguageOfContentItemAndDescendants(sr.CodedConcept("en", "RFC5646", "English")),
         *sr.ObserverContext(DEVICE, observer),
         sr.CodeContentItem(
@@ -93,17 +100,14 @@ def _content(report: Report) -> Dataset:
             IMAGING_PROCEDURE,
             sr.RelationshipTypeValues.HAS_CONCEPT_MOD,
         ),
-        _container(EVALUATIONS, list(_evaluations(report))),
     ]
-    if groups := list(_groups(report)):
-        items.append(_container(Code("126010", "DCM", "Imaging Measurements"), groups))
-    root.ContentSequence = items
+    root.ContentSequence = sr.ContentSequence(context)
     return root
 
 
-def _container(name: Code, items: Sequence[Dataset]) -> Dataset:
+def _container(name: Code, items: Sequence[sr.ContentItem]) -> sr.ContentItem:
     container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type=CONTAINS)
-    container.ContentSequence = items
+    container.ContentSequence = sr.ContentSequence(items)
     return container
 
 
@@ -111,7 +115,7 @@ def _local(code: LocalCode) -> Code:
     return Code(code.code, codes.DICOM_SCHEME, code.meaning)
 
 
-def _evaluations(report: Report) -> Iterator[Dataset]:
+def _evaluations(report: Report) -> Iterator[sr.ContentItem]:
     findings = report.findings
     graded = findings.mactel.by_eye if findings.mactel else {}
     texts = [
@@ -129,10 +133,8 @@ def _evaluations(report: Report) -> Iterator[Dataset]:
         for sentence in sentences:
             yield sr.TextContentItem(name, sentence, CONTAINS)
     yield sr.CodeContentItem(SUMMARY_OF_ANALYSES, _summary(findings), CONTAINS)
-    genes = findings.genes
-    if genes and genes.conformal_set and not wording.is_inconclusive(genes):
-        for symbol in genes.conformal_set.genes:
-            yield sr.CodeContentItem(_local(codes.SET_MEMBER), _local(codes.predicted_gene(symbol)), CONTAINS)
+    for symbol in wording.set_members(findings.genes) if findings.genes else ():
+        yield sr.CodeContentItem(_local(codes.SET_MEMBER), _local(codes.predicted_gene(symbol)), CONTAINS)
 
 
 def _summary(findings: Findings) -> Code:
@@ -142,7 +144,7 @@ def _summary(findings: Findings) -> Code:
     return SUCCEEDED if all(each.cause in intended for each in findings.not_assessed) else PARTIALLY_SUCCEEDED
 
 
-def _groups(report: Report) -> Iterator[Dataset]:
+def _groups(report: Report) -> Iterator[sr.ContentItem]:
     findings = report.findings
     if screener := findings.screener:
         numbers = [
@@ -182,10 +184,10 @@ def _group(
     scans: Sequence[UsedScan],
     finding: Code | None = None,
     site: sr.FindingSite | None = None,
-) -> Dataset:
+) -> sr.ContentItem:
     """A TID 1501 group. Its tracking UID is the same in every revision of a study's report."""
     model = report.findings.model
-    group: Dataset = sr.MeasurementsAndQualitativeEvaluations(
+    group: sr.ContentItem = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(derive_uid(report.study.uid, label), wording.marked(report.findings, label)),
         finding_type=finding,
         finding_sites=[site] if site else None,

@@ -1,7 +1,7 @@
 """Every sentence that a clinician reads. The SR, the PDF and FHIR only arrange them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from retinode.findings import (
     Alert,
@@ -17,6 +17,7 @@ from retinode.findings import (
     NotAssessed,
     ScreenerFindings,
     Task,
+    UsedScan,
 )
 from retinode.genes import LHON
 from retinode.reporting.report import Report
@@ -75,20 +76,23 @@ def revision(report: Report) -> str:
     return f"Revision {report.revision}{replaces}."
 
 
-def conclusion(report: Report) -> str:
-    """The whole report in a paragraph, for receivers that show nothing else."""
+def summary(report: Report) -> list[str]:
+    """The whole report in a few sentences, alerts first."""
     findings = report.findings
-    return " ".join(
-        [
-            *alerts(findings),
-            *([DEMONSTRATION_NOTICE] if findings.demonstration else []),
-            AI_NOTICE,
-            *results(findings),
-            *not_assessed(report),
-            assumption(findings),
-            *([revision(report)] if report.predecessor else []),
-        ]
-    )
+    return [
+        *alerts(findings),
+        *([DEMONSTRATION_NOTICE] if findings.demonstration else []),
+        AI_NOTICE,
+        *results(findings),
+        *not_assessed(report),
+        assumption(findings),
+        *([revision(report)] if report.predecessor else []),
+    ]
+
+
+def conclusion(report: Report) -> str:
+    """The summary as a paragraph, for receivers that show nothing else."""
+    return " ".join(summary(report))
 
 
 def alerts(findings: Findings) -> list[str]:
@@ -168,6 +172,11 @@ def is_inconclusive(genes: GeneFindings) -> bool:
     return not 0 < len(genes.conformal_set.genes) <= min(LARGEST_USEFUL_SET, len(genes.probabilities) / 2)
 
 
+def set_members(genes: GeneFindings) -> tuple[str, ...]:
+    """The genes that a report marks as in the prediction set. An inconclusive set marks none."""
+    return genes.conformal_set.genes if genes.conformal_set and not is_inconclusive(genes) else ()
+
+
 def gene_result(genes: GeneFindings) -> str:
     if is_inconclusive(genes):
         return f"The gene shortlist {PREDICTED} is inconclusive."
@@ -178,11 +187,10 @@ def gene_result(genes: GeneFindings) -> str:
 
 def gene_notes(genes: GeneFindings) -> list[str]:
     """How to read the shortlist and its set."""
-    members = genes.conformal_set.genes if genes.conformal_set else ()
     notes = [prediction_set(genes)]
     if not genes.calibrated:
         notes.append("Model scores rank the genes. They are not calibrated, so they are not probabilities.")
-    if LHON in (*genes.shortlist, *members):
+    if LHON in (*genes.shortlist, *set_members(genes)):
         notes.append("LHON is Leber hereditary optic neuropathy: a disease, not a gene.")
     return notes
 
@@ -277,17 +285,19 @@ def _files(entries: list[LeftOut]) -> str:
 
 def scans_used(findings: Findings) -> list[str]:
     """Per modality, how many scans of each eye the models read."""
-    lines = []
-    for modality, name in MODALITY_NAMES.items():
-        # Tasks read other frames of one volume, so an OCT scan is known by its series.
-        key = "series_instance_uid" if modality is Modality.OCT else "sop_instance_uid"
-        scans = {
-            (scan.eye, getattr(scan.images[0], key)) for scan in findings.scans if scan.modality is modality
-        }
-        eyes = [eye for eye, _ in scans]
-        if eyes:
-            lines.append(f"{name}: {eyes.count('R')} right, {eyes.count('L')} left")
-    return lines
+    scans = {(scan.modality, scan.eye, _origin(scan)) for scan in findings.scans}
+    counts = Counter((modality, eye) for modality, eye, _ in scans)
+    return [
+        f"{name}: {counts[modality, 'R']} right, {counts[modality, 'L']} left"
+        for modality, name in MODALITY_NAMES.items()
+        if counts[modality, "R"] or counts[modality, "L"]
+    ]
+
+
+def _origin(scan: UsedScan) -> str:
+    """The same for two tasks that read other frames of one volume, however it is stored."""
+    first = scan.images[0]
+    return first.series_instance_uid if len(scan.images) > 1 else first.sop_instance_uid
 
 
 def limits(findings: Findings) -> list[str]:
@@ -320,7 +330,7 @@ def performance(findings: Findings) -> list[str]:
 
 
 def _figure(figure: Figure) -> str:
-    interval = f" ({'–'.join(map(percent, figure.interval))})" if figure.interval else ""
+    interval = f" (interval {'–'.join(map(percent, figure.interval))})" if figure.interval else ""
     return (
         f"{figure.name} {percent(figure.value)}{interval} in {counted(figure.patients, 'held-out patient')}"
     )

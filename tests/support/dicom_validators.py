@@ -51,7 +51,7 @@ def pixelmed_errors(paths):
 
 
 def dicom_errors(paths):
-    """Every error in these SR and Encapsulated PDF files, from each validator that applies. Starts one JVM."""
+    """Every error in these SR and Encapsulated PDF files, from each validator that applies."""
     reports = [path for path in paths if dcmread(path, specific_tags=["Modality"]).Modality == "SR"]
     verdicts = [
         *((path, dciodvfy_errors(path)) for path in paths),

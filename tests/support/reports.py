@@ -2,6 +2,7 @@
 
 import io
 from datetime import datetime, timedelta, timezone
+from functools import cache
 
 from PIL import Image
 from pydicom.uid import OphthalmicPhotography8BitImageStorage, OphthalmicTomographyImageStorage
@@ -29,6 +30,7 @@ from retinode.findings import (
 )
 from retinode.genes import EYE2GENE_CLASSES, LHON
 from retinode.identity import Patient, Study
+from retinode.reporting.render import render
 from retinode.reporting.report import Report, ReportUids, Thumbnail, derive_uid
 
 PATIENT = Patient(issuer="HOSPITAL", id="P0001", name="Sample^Patient", birth_date="19700131", sex="F")
@@ -238,3 +240,8 @@ REPORTS = {
     ),
     "no_issuer": build_report(_with(PATIENT, issuer="")),
 }
+
+
+@cache
+def rendered(kind):
+    return render(REPORTS[kind])

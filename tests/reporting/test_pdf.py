@@ -1,0 +1,118 @@
+import subprocess
+from io import BytesIO
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pypdf import PdfReader
+
+from retinode.findings import Alert, Findings
+from retinode.reporting import wording
+from retinode.reporting.pdf import pdf
+from retinode.reporting.render import render
+from retinode.reporting.report import Format, Report
+from tests.support.outside import require_tool
+from tests.support.reports import AWKWARD_TEXT, PATIENT, REPORTS, build_report, left_out, rendered
+
+
+def pages(document):
+    """The text of each page as poppler reads it, on one line."""
+    command = [require_tool("pdftotext"), "-raw", "-", "-"]
+    text = subprocess.run(command, input=document, capture_output=True, check=True).stdout.decode()
+    return [" ".join(page.split()) for page in text.split("\f")[:-1]]
+
+
+def text(kind):
+    return " ".join(pages(rendered(kind)[Format.PDF]))
+
+
+def named(name):
+    return REPORTS["not_analysed"].model_copy(update={"patient": PATIENT.model_copy(update={"name": name})})
+
+
+@pytest.mark.parametrize("kind", REPORTS)
+def test_page_one_has_the_results_and_limits_and_every_page_has_the_identity(kind):
+    report = REPORTS[kind]
+    findings = report.findings
+    found = pages(rendered(kind)[Format.PDF])
+    assert len(found) in (1, 2)
+    first = [*wording.alerts(findings), *wording.results(findings), *wording.not_assessed(report)]
+    for sentence in (*first, wording.assumption(findings), *wording.limits(findings)):
+        assert sentence in found[0]
+    for sentence in wording.performance(findings):
+        assert sentence in found[-1]
+    for page in found:
+        assert report.patient.id in page
+        assert wording.AI_NOTICE in page
+        assert ("DEMONSTRATION" in page) == findings.demonstration
+
+
+def test_the_fullest_report_fits_two_pages():
+    skipped = [
+        entry
+        for n in range(30)
+        for entry in left_out(10, f"reason {n}" + " that is long" * 40, f"{n}" + " Wide Words" * 20)
+    ]
+    patient = PATIENT.model_copy(update={"name": "Wide Words " * 30, "id": "W" * 64, "issuer": "M" * 64})
+    found = pages(pdf(build_report(patient, demonstration=True, alerts=tuple(Alert), left_out=skipped)))
+    assert len(found) == 2
+    assert all("DEMONSTRATION" in page and "W" * 64 in page and "M" * 64 in page for page in found)
+    assert "190 files" in found[1]
+    assert "Model bundle" in found[1]
+
+
+def test_bars_mark_the_members_of_the_set():
+    assert "PROM1 8% in the prediction set BEST1 4% CRX 2%" in text("full")
+    assert "ABCA4 0.62 PRPH2 0.17" in text("uncalibrated")
+    assert "in the prediction set" not in text("large_set")
+    assert "BEST1, CHM, RS1, MT-TL1." in text("set_beyond_shortlist")
+
+
+def test_each_eye_has_its_own_grade():
+    assert "Right eye Grade 2: ellipsoid-zone break at the centre" in text("full")
+    assert "Right eye Not analysed Left eye Grade 4" in text("one_eye")
+
+
+def test_markup_in_users_text_is_printed_as_it_is():
+    assert 'O\'Brien <i>#x $y, Zoë & "Z"' in text("awkward_text")
+    assert AWKWARD_TEXT.replace(" ", "") in text("awkward_text").replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    "name", ["Nguyễn", "Иванова", "Παπαδάκη", "山田", "张伟", "김민준", "כהן", "علي", "राम"]
+)
+def test_names_print_in_their_own_script(name):
+    (page,) = pages(pdf(named(name)))
+    assert set(name) <= set(page)
+    assert "U+" not in page
+
+
+def test_a_letter_that_no_font_has_is_spelt_out():
+    assert "[U+0E2A][U+0E21], Som" in pages(pdf(named("สม^Som")))[0]
+
+
+@given(st.text(max_size=30))
+def test_any_name_gives_a_report(name):
+    assert len(PdfReader(BytesIO(pdf(named(name)))).pages) == 1
+
+
+def test_a_malformed_date_is_shown_as_it_came():
+    assert "Born 1970-01-31" in text("full")
+    assert "Born 19701345" in text("malformed_details")
+    assert "Born not given" in text("empty_details")
+
+
+def test_the_file_is_pdf_a_with_the_report_s_title_time_and_images():
+    reader = PdfReader(BytesIO(rendered("demonstration")[Format.PDF]))
+    assert b"<pdfaid:part>2</pdfaid:part>" in reader.xmp_metadata.stream.get_data()
+    assert reader.metadata.title.startswith("DEMONSTRATION")
+    assert reader.metadata.creation_date == REPORTS["demonstration"].created
+    assert reader.pages[0].images
+
+
+@pytest.mark.parametrize("kind", ["full", "superseding", "non_latin_name"])
+def test_a_stored_report_renders_to_the_same_bytes_in_every_format(kind):
+    again = render(Report.model_validate_json(REPORTS[kind].model_dump_json()))
+    assert again == rendered(kind)
+    assert set(again) == set(Format)
+    assert Findings.model_validate_json(again[Format.FINDINGS]) == REPORTS[kind].findings
