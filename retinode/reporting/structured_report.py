@@ -1,6 +1,7 @@
 """The report as a DICOM Structured Report (TID 1500, Measurement Report)."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from highdicom import sr
 from highdicom.coding_schemes import CodingSchemeIdentificationItem
@@ -187,7 +188,7 @@ def _group(
 ) -> sr.ContentItem:
     """A TID 1501 group. Its tracking UID is the same in every revision of a study's report."""
     model = report.findings.model
-    group: sr.ContentItem = sr.MeasurementsAndQualitativeEvaluations(
+    (group,) = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(derive_uid(report.study.uid, label), wording.marked(report.findings, label)),
         finding_type=finding,
         finding_sites=[site] if site else None,
@@ -204,5 +205,5 @@ def _group(
             for scan in scans
             for image in scan.images
         ],
-    )[0]
-    return group
+    )
+    return cast(sr.ContentItem, group)

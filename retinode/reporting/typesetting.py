@@ -23,7 +23,8 @@ def _fonts() -> typst.Fonts:
 def typeset(template: bytes, data: object, created: datetime) -> bytes:
     """PDF/A, in which a letter that no font has is an error. Data goes as JSON, which is never evaluated."""
     compiler = typst.Compiler(template, font_paths=_fonts(), sys_inputs={"data": json.dumps(data)})
-    return cast(bytes, compiler.compile(format="pdf", pdf_standards=["a-2b"], timestamp=created))
+    timestamp = created.replace(microsecond=0)  # Typst refuses anything finer
+    return cast(bytes, compiler.compile(format="pdf", pdf_standards=["a-2b"], timestamp=timestamp))
 
 
 def printable(text: str, limit: int | None = None) -> str:

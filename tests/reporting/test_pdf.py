@@ -1,5 +1,7 @@
 import subprocess
+from datetime import datetime
 from io import BytesIO
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -106,7 +108,7 @@ def test_the_file_is_pdf_a_with_the_report_s_title_time_and_images():
     reader = PdfReader(BytesIO(rendered("demonstration")[Format.PDF]))
     assert b"<pdfaid:part>2</pdfaid:part>" in reader.xmp_metadata.stream.get_data()
     assert reader.metadata.title.startswith("DEMONSTRATION")
-    assert reader.metadata.creation_date == REPORTS["demonstration"].created
+    assert reader.metadata.creation_date == REPORTS["demonstration"].created.replace(microsecond=0)
     assert reader.pages[0].images
 
 
@@ -116,3 +118,11 @@ def test_a_stored_report_renders_to_the_same_bytes_in_every_format(kind):
     assert again == rendered(kind)
     assert set(again) == set(Format)
     assert Findings.model_validate_json(again[Format.FINDINGS]) == REPORTS[kind].findings
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/St_Johns", "Asia/Kathmandu"])
+def test_the_time_of_issue_keeps_its_zone(zone):
+    created = datetime(2026, 7, 1, 23, 59, 59, tzinfo=ZoneInfo(zone))
+    document = pdf(REPORTS["not_analysed"].model_copy(update={"created": created}))
+    assert f"2026-07-01 23:59 {created:%z}" in pages(document)[0]
+    assert PdfReader(BytesIO(document)).metadata.creation_date == created

@@ -35,7 +35,7 @@ from retinode.reporting.report import Report, ReportUids, Thumbnail, derive_uid
 
 PATIENT = Patient(issuer="HOSPITAL", id="P0001", name="Sample^Patient", birth_date="19700131", sex="F")
 STUDY = Study(uid=derive_uid("study"), date="20260314", time="093000", id="1", accession_number="A0001")
-CREATED = datetime(2026, 3, 14, 10, 15, 30, tzinfo=timezone(timedelta(hours=1)))
+CREATED = datetime(2026, 3, 14, 10, 15, 30, 123456, tzinfo=timezone(timedelta(hours=1)))
 ROUTE_TITLES = {"screen": "RETINODE", "ird": "RETINODE_IRD", "mactel": "RETINODE_MACTEL"}
 GENE_FRAMES, MACTEL_FRAMES = (23, 24, 25, 26), tuple(range(15, 35))
 AWKWARD_TEXT = "<b>#panic() $x$ *a* _b_ @c & \"d\" 'e' |~ ]"
