@@ -43,10 +43,11 @@
   place(top, dx: share * 100% - 4pt, circle(radius: 4pt, fill: accent, stroke: 0.8pt + white))
 })
 
-#let screener(it) = section(it.heading, grid(
-  columns: (1fr, 1fr), column-gutter: 10mm,
-  it.detail, gauge(it.score, ((0, "0"), (it.threshold, "threshold"), (1, "1"))),
-))
+#let screener(it) = section(it.heading, {
+  // An end loses its label when the threshold's would cover it.
+  let ends = (0, 1).map(end => (end, if calc.abs(end - it.threshold) > 0.1 { str(end) }))
+  grid(columns: (1fr, 1fr), column-gutter: 10mm, it.detail, gauge(it.score, (..ends, (it.threshold, "threshold"))))
+})
 
 #let genes(it) = section(it.heading, aside: it.aside, {
   let has-set = it.bars.any(gene => gene.mark != none)

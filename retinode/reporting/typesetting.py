@@ -23,7 +23,8 @@ def _fonts() -> typst.Fonts:
 def typeset(template: bytes, data: object, created: datetime) -> bytes:
     """PDF/A, in which a letter that no font has is an error. Data goes as JSON, which is never evaluated."""
     compiler = typst.Compiler(template, font_paths=_fonts(), sys_inputs={"data": json.dumps(data)})
-    timestamp = created.replace(microsecond=0)  # Typst refuses anything finer
+    # Typst takes only whole seconds, and a zone with a fixed offset.
+    timestamp = datetime.fromisoformat(created.isoformat(timespec="seconds"))
     return cast(bytes, compiler.compile(format="pdf", pdf_standards=["a-2b"], timestamp=timestamp))
 
 

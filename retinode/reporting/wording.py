@@ -209,7 +209,7 @@ def prediction_set(genes: GeneFindings) -> str:
     return (
         f"{name} {PREDICTED}: {', '.join(found.genes)}. Such sets hold the causal gene for "
         f"{percent(found.coverage)} of patients whose gene is listed. That is an average, calibrated on "
-        f"{counted(found.calibration_patients, 'patient')}, and no promise for this one."
+        f"{counted(found.calibration_patients, 'case')}, and no promise for this patient."
     )
 
 
@@ -330,10 +330,9 @@ def performance(findings: Findings) -> list[str]:
 
 
 def _figure(figure: Figure) -> str:
+    """Counted in cases, not patients, as the data may be phantoms."""
     interval = f" (interval {'–'.join(map(percent, figure.interval))})" if figure.interval else ""
-    return (
-        f"{figure.name} {percent(figure.value)}{interval} in {counted(figure.patients, 'held-out patient')}"
-    )
+    return f"{figure.name} {percent(figure.value)}{interval} in {counted(figure.patients, 'held-out case')}"
 
 
 def provenance(findings: Findings) -> str:

@@ -85,7 +85,7 @@ def test_only_calibrated_numbers_are_probabilities():
 
 def test_coverage_is_an_average_over_listed_genes():
     sentence = wording.prediction_set(genes())
-    assert "90% of patients whose gene is listed. That is an average, calibrated on 240 patients" in sentence
+    assert "90% of patients whose gene is listed. That is an average, calibrated on 240 cases" in sentence
 
 
 @pytest.mark.parametrize("kind", ["empty_set", "large_set"])
@@ -104,7 +104,7 @@ def test_lhon_is_never_called_a_gene():
 
 def test_performance_names_its_patients_and_data_or_says_that_none_was_measured():
     assert wording.performance(REPORTS["mactel_only"].findings) == [
-        "MacTel grading: accuracy 80% (interval 74%–85%) in 200 held-out patients. "
+        "MacTel grading: accuracy 80% (interval 74%–85%) in 200 held-out cases. "
         "Data: made-up figures for tests."
     ]
     assert "has not been measured" in wording.performance(REPORTS["uncalibrated"].findings)[0]
