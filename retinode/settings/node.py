@@ -4,7 +4,6 @@ import os
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,7 +13,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from retinode.errors import RetinodeError
 from retinode.findings import Indication
-from retinode.settings.destinations import Destination
+from retinode.settings.destinations import Destination, is_loopback
 from retinode.settings.routes import DEFAULT_ROUTES
 from retinode.settings.selection import SelectionSettings
 from retinode.values import Value
@@ -34,13 +33,6 @@ IncomingTitle = Annotated[str, AfterValidator(_ae_title)]
 Route = Annotated[frozenset[Indication], Field(min_length=1)]
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 class ListenerSettings(Value):
     host: str = "127.0.0.1"
     port: int = Field(11112, ge=1, le=65535)
@@ -50,7 +42,7 @@ class ListenerSettings(Value):
 
     @model_validator(mode="after")
     def _knows_its_callers(self) -> Self:
-        if not self.allowed_callers and not _is_loopback(self.host):
+        if not self.allowed_callers and not is_loopback(self.host):
             raise ValueError(
                 "Other machines can reach this host address, so list the AE titles that may send, "
                 'as in allowed_callers = ["PACS"]'
@@ -64,7 +56,7 @@ class Settings(Value):
     bundle: str = "demo"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     issuer: str = ""
-    caller_issuers: dict[IncomingTitle, str] = {}
+    caller_issuers: dict[IncomingTitle, str] = Field(default_factory=dict)
     listener: ListenerSettings = ListenerSettings()
     routes: dict[IncomingTitle, Route] = Field(DEFAULT_ROUTES, min_length=1)
     selection: SelectionSettings = SelectionSettings()
@@ -165,7 +157,7 @@ def _explain(fault: ErrorDetails) -> str:
             message = f"Its kind must be one of {fault['ctx']['expected_tags']}"
         case _:
             message = fault["msg"].removeprefix("Value error, ").replace("Input should", "It should")
-    message = message.rstrip(".") + "."
+    message = message[0].upper() + message[1:].rstrip(".") + "."
     return f"{where}: {message}" if where else message
 
 

@@ -1,0 +1,55 @@
+"""Wiring a node's parts into one process."""
+
+import signal
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Event
+
+import structlog
+
+from retinode.bundle import Bundle
+from retinode.listener.server import listening
+from retinode.reporting.report import MANUFACTURER
+from retinode.service.logs import configure_logging, log_journal
+from retinode.service.roles import Role
+from retinode.settings.node import Settings
+from retinode.store.database import Store
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def running(settings: Settings, roles: Collection[Role] = tuple(Role)) -> Iterator[Store]:
+    """A node, until the block ends. It listens last and stops listening first."""
+    with ExitStack() as parts:
+        store = parts.enter_context(Store.open(settings))
+        store.on_journal = log_journal
+        if Role.WORKER in roles:
+            # A listener alone needs neither the models' libraries nor their memory.
+            from retinode.inference.models import Models
+            from retinode.service.worker import working
+
+            models = Models.load(Bundle.open(settings.bundle), settings.device)
+            parts.enter_context(working(settings, store, models))
+            if models.is_demonstration:
+                log.warning("This is a demonstration bundle. Real patients' studies are kept and held.")
+            if not settings.destinations:
+                log.warning("No destinations are configured. Reports are made and kept, and none is sent.")
+        if Role.LISTENER in roles:
+            parts.enter_context(listening(settings, store, MANUFACTURER))
+        yield store
+
+
+def serve(settings: Settings, roles: Collection[Role]) -> None:
+    """Run until SIGTERM or Ctrl-C."""
+    configure_logging(sys.stderr)
+    stop = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with running(settings, roles):
+        log.info("ready", data_dir=str(settings.data_dir))
+        while not stop.wait(1):  # Windows handles a signal only between waits
+            pass
+        log.info("stopping")
+    log.info("stopped")

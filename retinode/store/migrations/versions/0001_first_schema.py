@@ -1,0 +1,100 @@
+"""Studies, their instances, revisions and deliveries, and the journal."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "1"
+down_revision = None
+
+
+def _required(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind) for name in names]
+
+
+def _work() -> list[sa.Column[Any]]:
+    return [
+        *_required(sa.String(32), "state"),
+        *_required(sa.Text, "reason"),
+        *_required(sa.Integer, "attempts"),
+        *_optional(sa.Text, "job"),
+        *_optional(sa.DateTime, "due_at"),
+    ]
+
+
+def _create(table: str, *items: Any, **options: Any) -> None:
+    key = sa.PrimaryKeyConstraint("id", name=f"pk_{table}")
+    op.create_table(table, *_required(sa.Integer, "id"), key, *items, **options)
+
+
+def _parent(table: str, column: str, parent: str) -> sa.Column[int]:
+    key = sa.ForeignKey(f"{parent}.id", name=f"fk_{table}_{column}", ondelete="CASCADE")
+    return sa.Column(column, sa.Integer, key, nullable=False)
+
+
+def _unique(table: str, *columns: str) -> sa.UniqueConstraint:
+    return sa.UniqueConstraint(*columns, name="_".join(("uq", table, *columns)))
+
+
+def upgrade() -> None:
+    _create(
+        "studies",
+        *_required(
+            sa.Text, "uid", "patient_issuer", "patient_id", "patient_name", "date", "accession_number"
+        ),
+        *_required(sa.Boolean, "rerun_requested"),
+        *_required(sa.DateTime, "first_received_at", "last_received_at"),
+        *_work(),
+        _unique("studies", "uid"),
+        sqlite_autoincrement=True,
+    )
+    _create(
+        "instances",
+        _parent("instances", "study_id", "studies"),
+        *_required(sa.Text, "sop_instance_uid", "sop_class_uid", "sha256", "path", "caller"),
+        *_required(sa.BigInteger, "size"),
+        *_required(sa.JSON, "route", "patient"),
+        *_required(sa.DateTime, "received_at"),
+        *_optional(sa.DateTime, "replaced_at"),
+        _unique("instances", "study_id", "sop_instance_uid", "sha256"),
+    )
+    _create(
+        "revisions",
+        _parent("revisions", "study_id", "studies"),
+        *_required(sa.Integer, "number"),
+        *_required(sa.Text, "fingerprint", "bundle_hash", "folder"),
+        *_required(sa.DateTime, "created_at"),
+        *_optional(sa.Text, "reviewer"),
+        *_optional(sa.DateTime, "released_at"),
+        _unique("revisions", "study_id", "number"),
+    )
+    _create(
+        "deliveries",
+        _parent("deliveries", "revision_id", "revisions"),
+        *_required(sa.Text, "destination"),
+        *_optional(sa.DateTime, "sent_at"),
+        *_work(),
+        _unique("deliveries", "revision_id", "destination"),
+    )
+    _create(
+        "journal",
+        _parent("journal", "study_id", "studies"),
+        *_required(sa.DateTime, "at"),
+        *_required(sa.Text, "event", "detail"),
+        *_optional(sa.Integer, "revision"),
+        *_optional(sa.Text, "destination", "person"),
+    )
+    for table, *columns in [
+        ("studies", "state"),
+        ("studies", "due_at"),
+        ("studies", "patient_id", "patient_issuer"),
+        ("deliveries", "state"),
+        ("deliveries", "due_at"),
+        ("journal", "study_id"),
+    ]:
+        op.create_index("_".join(("ix", table, *columns)), table, columns)

@@ -1,0 +1,211 @@
+"""The node's records. A change here needs a migration, so that existing data stays readable."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+from uuid import uuid4
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Enum,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_column, relationship
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class StudyState(StrEnum):
+    QUEUED = "queued"  # in its quiet period, or being analysed
+    HELD = "held"
+    REPORTED = "reported"  # its last revision is current
+    IGNORED = "ignored"  # it holds no Spectralis retinal scan
+
+
+class DeliveryState(StrEnum):
+    QUEUED = "queued"
+    WAITING = "waiting"  # for review
+    HELD = "held"
+    SENT = "sent"
+    SUPERSEDED = "superseded"  # before it was sent
+    DROPPED = "dropped"  # by an operator
+
+
+class _UtcTime(TypeDecorator[datetime]):
+    """SQLite keeps no time zone, so both databases store plain UTC."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class _Text(TypeDecorator[str]):
+    """Senders pad with NUL, which PostgreSQL refuses."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "")
+
+
+class Row(DeclarativeBase):
+    # A later migration can only alter a constraint whose name it knows.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        str: _Text,
+        datetime: _UtcTime,
+        list[str]: JSON,
+        dict[str, Any]: JSON,
+        # Plain text, so that a new state needs no change of type.
+        StrEnum: Enum(
+            StrEnum, native_enum=False, length=32, values_callable=lambda kind: list(map(str, kind))
+        ),
+    }
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+
+
+class Work(Row):
+    """A row that the worker acts on while it has a job."""
+
+    __abstract__ = True
+
+    reason: Mapped[str] = mapped_column(default="")  # for its state; never patient data
+    attempts: Mapped[int] = mapped_column(default=0)  # that failed in a row
+    job: Mapped[str | None]  # new each time that it is queued, so an overtaken job knows to stop
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+
+    def schedule(self, due_at: datetime) -> None:
+        self.job, self.due_at = uuid4().hex, due_at
+
+    def settle(self, reason: str = "") -> None:
+        self.job, self.due_at, self.reason, self.attempts = None, None, reason, 0
+
+
+class StudyRow(Work):
+    __tablename__ = "studies"
+    # Operators and logs name a study by its ID, so one is never used again.
+    __table_args__ = (Index(None, "patient_id", "patient_issuer"), {"sqlite_autoincrement": True})
+
+    uid: Mapped[str] = mapped_column(unique=True)
+    state: Mapped[StudyState] = mapped_column(index=True)
+    rerun_requested: Mapped[bool] = mapped_column(default=False)
+    first_received_at: Mapped[datetime]
+    last_received_at: Mapped[datetime]
+    # For finding a study. Whose it is gets decided from all of its instances.
+    patient_issuer: Mapped[str] = mapped_column(default="")
+    patient_id: Mapped[str] = mapped_column(default="")
+    patient_name: Mapped[str] = mapped_column(default="")
+    date: Mapped[str] = mapped_column(default="")
+    accession_number: Mapped[str] = mapped_column(default="")
+
+    instances: WriteOnlyMapped["InstanceRow"] = relationship(order_by="InstanceRow.id", passive_deletes=True)
+    journal: WriteOnlyMapped["JournalRow"] = relationship(order_by="JournalRow.id", passive_deletes=True)
+    revisions: Mapped[list["RevisionRow"]] = relationship(
+        back_populates="study", order_by="RevisionRow.number", passive_deletes=True
+    )
+
+    @property
+    def deliveries(self) -> list["DeliveryRow"]:
+        return [delivery for revision in self.revisions for delivery in revision.deliveries]
+
+    def note(self, event: str, detail: str = "", **about: str | int) -> None:
+        """Add to the journal. `about` may name a revision, a destination and a person."""
+        self.journal.add(JournalRow(at=now(), event=event, detail=detail, **about))
+
+
+class InstanceRow(Row):
+    """One content of one SOP instance. A resend with other content replaces it, and both are kept."""
+
+    __tablename__ = "instances"
+    __table_args__ = (UniqueConstraint("study_id", "sop_instance_uid", "sha256"),)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"))
+    sop_instance_uid: Mapped[str]
+    sop_class_uid: Mapped[str]
+    sha256: Mapped[str]  # of the data set as it was sent, without file meta information
+    path: Mapped[str]  # in the spool
+    size: Mapped[int] = mapped_column(BigInteger)
+    caller: Mapped[str]
+    route: Mapped[list[str]]  # every indication that it was sent for
+    patient: Mapped[dict[str, Any]]  # as its header says, so the issuer is usually empty
+    received_at: Mapped[datetime]
+    replaced_at: Mapped[datetime | None]
+
+
+class RevisionRow(Row):
+    __tablename__ = "revisions"
+    __table_args__ = (UniqueConstraint("study_id", "number"),)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"))
+    number: Mapped[int]
+    fingerprint: Mapped[str]
+    bundle_hash: Mapped[str]
+    folder: Mapped[str]  # in the spool
+    created_at: Mapped[datetime]
+    reviewer: Mapped[str | None]
+    released_at: Mapped[datetime | None]
+
+    study: Mapped[StudyRow] = relationship(back_populates="revisions")
+    deliveries: Mapped[list["DeliveryRow"]] = relationship(
+        back_populates="revision", order_by="DeliveryRow.id", passive_deletes=True
+    )
+
+
+class DeliveryRow(Work):
+    __tablename__ = "deliveries"
+    __table_args__ = (UniqueConstraint("revision_id", "destination"),)
+
+    revision_id: Mapped[int] = mapped_column(ForeignKey("revisions.id", ondelete="CASCADE"))
+    destination: Mapped[str]
+    state: Mapped[DeliveryState] = mapped_column(index=True)
+    sent_at: Mapped[datetime | None]
+
+    revision: Mapped[RevisionRow] = relationship(back_populates="deliveries")
+
+    def move_to(self, state: DeliveryState, reason: str = "") -> None:
+        self.state = state
+        self.settle(reason)
+        if state == DeliveryState.QUEUED:
+            self.schedule(now())
+        elif state == DeliveryState.SENT:
+            self.sent_at = now()
+        self.note(state, reason)
+
+    def note(self, event: str, detail: str = "") -> None:
+        self.revision.study.note(event, detail, revision=self.revision.number, destination=self.destination)
+
+
+class JournalRow(Row):
+    __tablename__ = "journal"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), index=True)
+    at: Mapped[datetime]
+    event: Mapped[str]
+    detail: Mapped[str]
+    revision: Mapped[int | None]
+    destination: Mapped[str | None]
+    person: Mapped[str | None]
