@@ -37,3 +37,5 @@ def main() -> None:
         app()
     except RetinodeError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else "."))

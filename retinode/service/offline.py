@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from retinode.errors import RetinodeError
 from retinode.identity import Patient, sole_patient
 from retinode.imaging.scans import DicomFile
 from retinode.inference.analysis import Route
@@ -14,6 +15,14 @@ from retinode.reporting.render import render
 from retinode.reporting.report import Report
 from retinode.service.pipeline import analyse_study
 from retinode.settings.node import Settings
+
+
+def route_of(titles: Sequence[str], settings: Settings) -> Route:
+    """The union of the routes with these called AE titles, or else the first route."""
+    titles = [title.upper() for title in titles] or list(settings.routes)[:1]
+    if unknown := [title for title in titles if title not in settings.routes]:
+        raise RetinodeError(f"There is no route {unknown[0]}. Use one of {', '.join(settings.routes)}.")
+    return frozenset(indication for title in titles for indication in settings.routes[title])
 
 
 def report_on(files: Sequence[DicomFile], route: Route, models: Models, settings: Settings) -> Report | None:

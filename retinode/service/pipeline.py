@@ -10,7 +10,6 @@ from datetime import datetime
 from retinode.errors import HoldError, UnusableScanError
 from retinode.findings import Findings, ImageReference, Indication
 from retinode.identity import Patient, Study
-from retinode.imaging.files import reference
 from retinode.imaging.preparation import thumbnail
 from retinode.imaging.scans import DicomFile, Scan
 from retinode.imaging.selection import select
@@ -67,14 +66,14 @@ def analyse_study(
         )
     findings = analyse(selection, route, models)
     used = {image.sop_instance_uid for scan in findings.scans for image in scan.images}
-    used_scans = [
-        scan for scan in selection.scans if any(file.header.SOPInstanceUID in used for file in scan.files)
-    ]
+    used_scans = [scan for scan in selection.scans if any(file.uid in used for file in scan.files)]
     return Analysis(
         findings=findings,
         patient=patient,
         study=_study([file for scan in used_scans for file in scan.files] or files),
-        evidence=tuple(sorted({reference(file) for file in files}, key=lambda image: image.sop_instance_uid)),
+        evidence=tuple(
+            sorted({file.reference() for file in files}, key=lambda image: image.sop_instance_uid)
+        ),
         thumbnails=tuple(_thumbnails(used_scans)),
         route_titles=_route_titles(settings.routes),
     )

@@ -1,0 +1,59 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retinode.cli.options import ConfigFile
+from retinode.errors import HoldError, RetinodeError
+
+app = typer.Typer()
+
+
+@app.command()
+def analyse(
+    paths: Annotated[list[Path], typer.Argument(help="DICOM files, or folders of them.")],
+    out: Annotated[Path, typer.Option(file_okay=False, help="Gets a folder of reports per study.")],
+    bundle: Annotated[str | None, typer.Option(help="A bundle's folder, or demo.")] = None,
+    route: Annotated[
+        list[str] | None,
+        typer.Option(help="A called AE title. Repeat it for several.", show_default="RETINODE"),
+    ] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Analyse studies from files and write their reports. Nothing is sent.
+
+    Exits with 1 when a study was held, or none got a report.
+    """
+    from retinode.bundle import Bundle
+    from retinode.imaging.files import by_study, read_headers
+    from retinode.inference.models import Models
+    from retinode.reporting import wording
+    from retinode.service.offline import report_on, route_of, save_report
+    from retinode.settings.node import load_settings
+
+    settings = load_settings(config)
+    indications = route_of(route or (), settings)
+    models = Models.load(Bundle.open(bundle or settings.bundle), settings.device)
+    files, unreadable = read_headers(paths)
+    for file in unreadable:
+        typer.echo(f"Skipped {file.path}: {file.reason}", err=True)
+
+    reported = held = 0
+    for uid, study_files in by_study(files).items():
+        typer.secho(f"Study {wording.one_line(uid)}", bold=True)
+        try:
+            report = report_on(study_files, indications, models, settings)
+        except HoldError as error:
+            held += 1
+            typer.echo(f"  Held, with no report. {error}")
+            continue
+        if report is None:
+            typer.echo("  No report: it holds no Spectralis retinal scan.")
+            continue
+        reported += 1
+        for sentence in wording.summary(report):
+            typer.echo(f"  {sentence}")
+        typer.echo(f"  Reports: {save_report(report, out)}")
+    if not reported and not held:
+        raise RetinodeError("No Spectralis retinal scan was found. `retinode inspect` says why, by file.")
+    raise typer.Exit(1 if held else 0)
