@@ -9,6 +9,7 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
+from pynetdicom.transport import AddressInformation
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
 from retinode.settings.destinations import DicomDestination
@@ -48,10 +49,13 @@ def associate(peer: DicomDestination, sop_classes: Iterable[str]) -> Iterator[As
         entity.add_requested_context(sop_class, ExplicitVRLittleEndian)
         entity.add_requested_context(sop_class, ImplicitVRLittleEndian)
     try:
+        address = AddressInformation(peer.host, peer.port)
         association = entity.associate(
-            peer.host,
+            address.address,
             peer.port,
             ae_title=peer.ae_title,
+            # Left to choose this, the resolver makes probing `connect` calls, which an audit would flag.
+            bind_address=("0.0.0.0" if address.is_ipv4 else "::", 0),
             evt_handlers=[(evt.EVT_CONN_OPEN, _tune_socket, [peer.timeout_seconds])],
         )
     except OSError as error:
