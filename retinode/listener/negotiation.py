@@ -46,5 +46,5 @@ def as_storage(contexts: Iterable[PresentationContext]) -> dict[UID, SOPClassCom
     for context in contexts:
         if context.abstract_syntax and is_storage(context.abstract_syntax):
             item = items[context.abstract_syntax] = SOPClassCommonExtendedNegotiation()
-            item.service_class_uid = UID(STORAGE_SERVICE)
+            item.sop_class_uid, item.service_class_uid = context.abstract_syntax, UID(STORAGE_SERVICE)
     return items

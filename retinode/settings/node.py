@@ -19,6 +19,7 @@ from retinode.settings.selection import SelectionSettings
 from retinode.values import Value
 
 ENVIRONMENT_PREFIX = "RETINODE_"
+BACKSLASHES = r"A path with backslashes needs single quotes, as in 'C:\retinode'."
 
 
 def _ae_title(text: str) -> str:
@@ -97,14 +98,13 @@ def _read_file(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise RetinodeError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise RetinodeError(
-            f"{path} is not valid TOML: {error}. "
-            "Text needs quotes, and a path with backslashes needs single quotes, as in 'C:\\retinode'."
-        ) from error
+        raise RetinodeError(f"{path} is not valid TOML: {error}. Text needs quotes. {BACKSLASHES}") from error
     content.setdefault("data_dir", str(Settings().data_dir))
     for key in ("data_dir", "bundle"):
         value = content.get(key)
         if isinstance(value, str) and (key, value) != ("bundle", "demo"):
+            if not value.isprintable():  # TOML reads "C:\temp" as holding a tab
+                raise RetinodeError(f"{path}: {key}: {BACKSLASHES}")
             content[key] = str(path.absolute().parent / Path(value).expanduser())
     return content
 

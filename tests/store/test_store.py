@@ -76,7 +76,9 @@ def test_a_corrected_resend_replaces_the_instance_and_both_files_stay(store, set
     for sent, current in ([wrong, right], "RIGHT"), ([wrong], "WRONG"):
         arrive(store, settings, *sent)
         study, instances = rows(store, wrong)
-        assert [row.patient["id"] for row in instances if not row.replaced_at] == [study.patient_id] == [current]
+        assert (
+            [row.patient["id"] for row in instances if not row.replaced_at] == [study.patient_id] == [current]
+        )
         assert [(store.spool.root / row.path).stat().st_size for row in instances] == [instances[0].size] * 2
 
 
@@ -137,7 +139,10 @@ def test_a_newer_releases_database_is_refused(tmp_path):
 def test_a_store_that_cannot_be_opened_says_why(tmp_path, monkeypatch, changes, create, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "file").touch()
-    with pytest.raises(RetinodeError, match=message) as raised, Store.open(Settings(**changes), create=create):
+    with (
+        pytest.raises(RetinodeError, match=message) as raised,
+        Store.open(Settings(**changes), create=create),
+    ):
         pass
     assert "secret" not in str(raised.value)
     assert not (tmp_path / "absent").exists()

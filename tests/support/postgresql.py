@@ -32,7 +32,18 @@ def postgresql():
         quietly = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         initdb = [programs / "initdb", "--no-sync", "-A", "trust", "-E", "UTF8", "-U", "retinode", folder]
         subprocess.run(initdb, check=True, **quietly)
-        command = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", folder, "-F"]
+        command = [
+            programs / "postgres",
+            "-D",
+            folder,
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-k",
+            folder,
+            "-F",
+        ]
         with subprocess.Popen(command, **quietly) as server:
             try:
                 eventually(is_up)

@@ -1,0 +1,211 @@
+import errno
+import os
+import socket
+import struct
+import subprocess
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from pydicom import dcmread, uid
+from pynetdicom import AE
+from pynetdicom.dsutils import encode
+from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
+from sqlalchemy import select
+
+from retinode.errors import RetinodeError
+from retinode.listener import transfers
+from retinode.listener.server import listening
+from retinode.listener.transfers import arriving_images
+from retinode.reporting.report import MANUFACTURER
+from retinode.settings.node import Settings
+from retinode.store.database import Store
+from retinode.store.tables import InstanceRow
+from tests.support.instances import instance
+from tests.support.outside import eventually, free_port, require_tool
+from tests.support.raw_sender import associated, fragments
+from tests.support.running_node import storescu
+
+
+@contextmanager
+def started(folder, **options):
+    settings = Settings(data_dir=folder, listener={"port": free_port(), **options})
+    with Store.open(settings) as store, listening(settings, store, MANUFACTURER):
+        yield SimpleNamespace(port=settings.listener.port, store=store, settings=settings)
+
+
+@pytest.fixture(scope="module")
+def listener(tmp_path_factory):
+    with started(tmp_path_factory.mktemp("listener"), allowed_callers=["PACS", "STORESCU"]) as listener:
+        yield listener
+
+
+def stored(listener, image):
+    with listener.store.reading() as session:
+        paths = session.scalars(select(InstanceRow.path).filter_by(sop_instance_uid=image.SOPInstanceUID))
+        return [listener.store.spool.root / path for path in paths]
+
+
+def send(listener, image):
+    with associated(listener.port, image) as association:
+        return association.send_c_store(image)
+
+
+def incoming(listener):
+    return list(listener.store.spool.incoming.iterdir())
+
+
+def echo(listener, caller="PACS", called="RETINODE"):
+    command = [require_tool("echoscu"), "-aet", caller, "-aec", called, "127.0.0.1", str(listener.port)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_dcmtk_sends_every_kind_of_object_and_each_is_kept_byte_for_byte(listener, tmp_path):
+    classes = [
+        uid.OphthalmicPhotography8BitImageStorage,
+        uid.OphthalmicTomographyImageStorage,
+        uid.RawDataStorage,
+        uid.EncapsulatedPDFStorage,
+        uid.SecondaryCaptureImageStorage,
+        uid.CTImageStorage,
+    ]
+    images = [instance(300_000, SOPClassUID=sop_class) for sop_class in classes]
+    for number, image in enumerate(images):
+        image.save_as(tmp_path / str(number), enforce_file_format=True)
+    storescu(listener.port, sorted(tmp_path.iterdir()))
+    for image in images:
+        [path] = stored(listener, image)
+        assert path.read_bytes().endswith(encode(image, False, True))
+        assert dcmread(path).file_meta.MediaStorageSOPClassUID == image.SOPClassUID
+    assert incoming(listener) == []
+
+
+def test_private_and_retired_classes_and_every_syntax_are_accepted(listener):
+    syntaxes = [*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless, uid.JPEG2000]
+    syntaxes += [uid.RLELossless, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian, uid.MPEG4HP41]
+    images = [instance(syntax=syntax) for syntax in [*syntaxes, uid.DeflatedExplicitVRLittleEndian]]
+    images += [instance(SOPClassUID=other) for other in ("2.999.1", "1.2.840.10008.5.1.4.1.1.6")]
+    with associated(listener.port, *images) as association:
+        assert {association.send_c_store(image).Status for image in images} == {0}
+    for image in images:
+        kept = dcmread(stored(listener, image)[0])
+        assert (kept.file_meta.TransferSyntaxUID, kept.PatientID) == (
+            image.file_meta.TransferSyntaxUID,
+            "P0001",
+        )
+
+
+def test_a_sender_with_a_choice_is_asked_for_lossless_and_no_query_is_accepted(listener):
+    entity = AE("PACS")
+    entity.add_requested_context(uid.CTImageStorage, [uid.JPEGBaseline8Bit, uid.JPEGLosslessSV1])
+    entity.add_requested_context(StudyRootQueryRetrieveInformationModelFind)
+    association = entity.associate("127.0.0.1", listener.port, ae_title="RETINODE")
+    association.release()
+    assert [context.transfer_syntax for context in association.accepted_contexts] == [[uid.JPEGLosslessSV1]]
+
+
+def test_only_known_callers_and_called_titles_get_in(listener):
+    assert echo(listener).returncode == echo(listener, "pacs", "retinode_ird").returncode == 0
+    assert "Calling AE Title Not Recognized" in echo(listener, caller="STRANGER").stderr
+    assert "Called AE Title Not Recognized" in echo(listener, called="OTHER").stderr
+
+
+def test_its_own_reports_are_acknowledged_and_not_kept(listener):
+    report = instance(Manufacturer=MANUFACTURER)
+    assert send(listener, report).Status == 0
+    assert stored(listener, report) == incoming(listener) == []
+
+
+def test_an_image_without_a_study_is_refused_with_the_reason(listener):
+    response = send(listener, instance(StudyInstanceUID=""))
+    assert (response.Status, response.ErrorComment.split()[0]) == (0xC000, "StudyInstanceUID")
+    assert incoming(listener) == []
+
+
+@pytest.mark.parametrize(("module", "call"), [(os, "fsync"), (transfers, "create_private_file")])
+def test_an_image_that_does_not_reach_the_disk_is_not_acknowledged(listener, monkeypatch, module, call):
+    def disk_is_full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    image = instance()
+    with monkeypatch.context() as patch:
+        patch.setattr(module, call, disk_is_full)
+        assert send(listener, image).Status == 0xA700
+    assert stored(listener, image) == incoming(listener) == []
+    assert send(listener, image).Status == 0
+
+
+def test_a_command_and_its_data_may_share_one_pdu(listener):
+    image = instance(10_000)
+    with associated(listener.port, image) as association:
+        whole = P_DATA()
+        for fragment in fragments(association, image):
+            whole.presentation_data_value_list.extend(fragment.presentation_data_value_list)
+        association.dul.send_pdu(whole)
+        [path] = eventually(lambda: stored(listener, image))
+    assert path.read_bytes().endswith(encode(image, False, True))
+
+
+def test_an_arriving_image_shows_its_study_and_a_dropped_one_leaves_nothing(listener):
+    def arriving():
+        return [image.study_uid for image in arriving_images(listener.store.spool.incoming, 30)]
+
+    image = instance(20_000)
+    with associated(listener.port, image) as association:
+        command, header, *_ = fragments(association, image)
+        association.dul.send_pdu(command)
+        eventually(lambda: arriving() == [None])
+        association.dul.send_pdu(header)
+        eventually(lambda: arriving() == [image.StudyInstanceUID])
+        association.abort()
+    eventually(lambda: not incoming(listener))
+    assert stored(listener, image) == []
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_header_cut_anywhere_never_names_another_study(tmp_path):
+    image, path = instance(), tmp_path / "1-a.part"
+    image.save_as(path, enforce_file_format=True)
+    content, seen = path.read_bytes(), set()
+    for length in range(len(content)):
+        path.write_bytes(content[:length])
+        seen |= {each.study_uid for each in arriving_images(tmp_path, 30)}
+    assert seen == {None, image.StudyInstanceUID}
+
+
+def test_what_a_killed_listener_left_is_ignored_and_then_removed(tmp_path):
+    left = tmp_path / "spool" / "incoming" / "1-a.part"
+    left.parent.mkdir(parents=True)
+    left.touch()
+    os.utime(left, (0, 0))
+    assert arriving_images(left.parent, 30) == []
+    with started(tmp_path):
+        assert not left.exists()
+
+
+def hangs_up_on(listener, content):
+    with socket.create_connection(("127.0.0.1", listener.port), timeout=20) as peer:
+        peer.sendall(content)
+        while peer.recv(1024):
+            pass
+    return True
+
+
+def test_a_pdu_that_claims_4_gib_is_dropped_without_waiting_for_it(listener):
+    assert hangs_up_on(listener, struct.pack(">BBL", 1, 0, 2**32 - 1))
+    assert echo(listener).returncode == 0
+
+
+def test_silent_and_stalled_peers_time_out(tmp_path):
+    with started(tmp_path, idle_timeout_seconds=0.3) as listener:
+        assert hangs_up_on(listener, b"")
+        assert hangs_up_on(listener, struct.pack(">BBL", 1, 0, 100) + b"half")
+
+
+def test_a_port_in_use_is_explained(listener):
+    with (
+        pytest.raises(RetinodeError, match="no other node"),
+        listening(listener.settings, listener.store, ""),
+    ):
+        pass

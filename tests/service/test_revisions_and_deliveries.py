@@ -1,0 +1,367 @@
+"""The worker's jobs, run by hand: the real store, models, reports and peers, without the job engine."""
+
+import os
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+from pydicom.uid import generate_uid
+from sqlalchemy import update
+
+from retinode.bundle import Bundle
+from retinode.errors import RetinodeError
+from retinode.identity import Patient
+from retinode.imaging.phantoms import Phantom, make_study
+from retinode.inference.models import Models
+from retinode.reporting.report import Format
+from retinode.service import actions, revisions
+from retinode.service.deliveries import Courier
+from retinode.service.overview import list_studies, study_history
+from retinode.service.retries import retry_delay
+from retinode.service.revisions import Reviser
+from retinode.service.stand_ins import ehr_stand_in, pacs_stand_in
+from retinode.settings.node import Settings
+from retinode.store.database import Store
+from retinode.store.tables import DeliveryRow, StudyRow, now
+from tests.support.bundles import clinical_bundle
+from tests.support.instances import arrive, instance
+from tests.support.outside import free_port
+from tests.support.postgresql import postgresql
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    clinical = clinical_bundle(tmp_path_factory.mktemp("bundles") / "clinical")
+    return SimpleNamespace(
+        demo=Models.load(Bundle.open("demo"), "cpu"), clinical=Models.load(clinical, "cpu")
+    )
+
+
+@pytest.fixture(scope="module")
+def eyes():
+    return list(make_study(Phantom(0, "ABCA4"), modalities=["faf"]).values())
+
+
+@pytest.fixture
+def right(eyes):
+    return deepcopy(eyes[0])
+
+
+@pytest.fixture
+def left(eyes):
+    return deepcopy(eyes[1])
+
+
+class Site:
+    """A node with a bundle that stands for a real one, between a PACS and an EHR."""
+
+    def __init__(self, settings, store, models, pacs, ehr):
+        self.settings, self.store, self.models, self.pacs, self.ehr = settings, store, models, pacs, ehr
+
+    def configure(self, **changes):
+        self.settings = self.settings.model_copy(update=changes)
+
+    def change(self, name, **changes):
+        each = (d.model_copy(update=changes) if d.name == name else d for d in self.settings.destinations)
+        self.configure(destinations=tuple(each))
+
+    @property
+    def reviser(self):
+        return Reviser(self.settings, self.store, self.models)
+
+    @property
+    def courier(self):
+        return Courier(self.settings, self.store)
+
+    def receive(self, *images, **how):
+        arrive(self.store, self.settings, *images, **how)
+
+    def analyse(self):
+        for study in self.reviser.ready(10):
+            self.reviser.run(study.id, study.job)
+
+    def work(self, *images, **how):
+        """Receive, then give each job one try without waiting for its back-off. Returns the overview."""
+        self.receive(*images, **how)
+        with self.store.writing() as session:
+            for table in (StudyRow, DeliveryRow):
+                session.execute(update(table).where(table.job.is_not(None)).values(due_at=now()))
+        self.analyse()
+        tried = set()
+        while ready := [delivery for delivery in self.courier.ready(10) if delivery.id not in tried]:
+            tried.add(ready[0].id)
+            self.courier.run(ready[0].id, ready[0].job)
+        return list_studies(self.store)[0]
+
+    @property
+    def srs(self):
+        return [each for each in self.pacs.instances if each.Modality == "SR"]
+
+
+def states(study):
+    return [{each.destination: each.state for each in revision.deliveries} for revision in study.revisions]
+
+
+@contextmanager
+def open_site(models, image, **settings):
+    with pacs_stand_in() as pacs, ehr_stand_in([Patient.from_header(image, "HOSPITAL")]) as ehr:
+        destinations = (pacs.destination, ehr.destination)
+        settings = Settings(
+            issuer="HOSPITAL", listener={"quiet_seconds": 0}, destinations=destinations, **settings
+        )
+        with Store.open(settings) as store:
+            yield Site(settings, store, models.clinical, pacs, ehr)
+
+
+@pytest.fixture
+def site(tmp_path, models, right):
+    with open_site(models, right, data_dir=tmp_path) as site:
+        yield site
+
+
+def test_pacs_gets_the_report_at_once_and_the_ehr_only_after_review(site, right):
+    study = site.work(right)
+    assert states(study) == [{"pacs": "sent", "ehr": "waiting"}]
+    assert (study.status, site.ehr.transactions) == ("waiting", [])
+    assert "retinode release 1 --revision 1" in study.next_step
+    for number, reviewer, message in [(2, "Reviewer", "no revision 2"), (1, " ", "Name the reviewer")]:
+        with pytest.raises(RetinodeError, match=message):
+            actions.release(site.store, "1", number, reviewer)
+
+    assert actions.release(site.store, study.uid, 1, "Reviewer") == ["ehr"]
+    assert site.work().status == "sent"
+    assert len(site.ehr.resources("DiagnosticReport")) == 1
+    journal = [
+        (each.event, each.destination or each.person) for each in study_history(site.store, "1").journal
+    ]
+    assert journal == [
+        *[("received", None), ("reported", None), ("queued", "pacs"), ("waiting", "ehr"), ("sent", "pacs")],
+        *[("released", "Reviewer"), ("queued", "ehr"), ("sent", "ehr")],
+    ]
+    with pytest.raises(RetinodeError, match="not waiting"):
+        actions.release(site.store, "1", 1, "Reviewer")
+
+
+def test_a_waiting_revision_that_is_superseded_is_never_sent(site, right, left):
+    site.work(right)
+    site.receive(left)
+    with pytest.raises(RetinodeError, match="being analysed again"):
+        actions.release(site.store, "1", 1, "Reviewer")
+    assert [each["ehr"] for each in states(site.work())] == ["superseded", "waiting"]
+    with pytest.raises(RetinodeError, match="superseded"):
+        actions.release(site.store, "1", 1, "Reviewer")
+    assert site.ehr.transactions == []
+
+
+def test_a_report_with_an_alert_waits_everywhere_unless_it_is_a_demonstration(site, models):
+    site.change("ehr", release="auto")
+    healthy = make_study(Phantom(0), eyes="R", modalities=["faf"])["faf_R"]
+    assert states(site.work(healthy, called="RETINODE_IRD")) == [{"pacs": "waiting", "ehr": "waiting"}]
+    assert site.pacs.files == {}
+    site.models = models.demo
+    site.change("ehr", release="after_review")
+    actions.rerun(site.store, "1")
+    study = site.work()
+    assert "screener_contradicts_route" in (study.revisions[1].folder / Format.FINDINGS).read_text()
+    assert states(study)[1] == {"pacs": "sent", "ehr": "sent"}
+
+
+def test_only_a_change_or_a_rerun_makes_a_revision(site, right):
+    site.work(right, called="RETINODE_IRD")
+    header = {key: right.get(key) for key in ("StudyInstanceUID", "PatientID", "PatientName")}
+    study = site.work(right, instance(**header, QualityControlSubject="YES"), called="RETINODE_IRD")
+    assert (len(study.revisions), len(site.srs)) == (1, 1)
+    assert len(site.work(right, called="RETINODE_MACTEL").revisions) == 2
+    actions.rerun(site.store, "1")
+    assert (len(site.work().revisions), len(site.srs)) == (3, 3)
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_after_an_outage_stored_revisions_go_in_order_and_no_other_destination_waited(
+    database, tmp_path, models, right, left
+):
+    with ExitStack() as stack:
+        url = stack.enter_context(postgresql()) if database == "postgresql" else None
+        site = stack.enter_context(open_site(models, right, data_dir=tmp_path, database_url=url))
+        site.change("ehr", release="auto")
+        site.change("pacs", port=free_port())
+        site.work(right)
+        study = site.work(left)
+        assert states(study) == [{"pacs": "queued", "ehr": "sent"}] * 2
+        assert [revision.deliveries[0].attempts for revision in study.revisions] == [2, 0]
+        assert "did not answer" in study.reason
+        assert (len(site.ehr.transactions), len(site.ehr.resources("DiagnosticReport"))) == (2, 1)
+
+        site.change("pacs", port=site.pacs.destination.port)
+        assert site.work().status == "sent"
+        first, second = site.srs
+        [series] = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
+        assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
+        stored = (study.revisions[0].folder / Format.SR).read_bytes()
+        assert site.pacs.files[first.SOPInstanceUID][-2000:] == stored[-2000:]
+
+
+def test_back_off_grows_and_never_gives_up():
+    assert [retry_delay(n).total_seconds() for n in (1, 2, 3, 9, 10, 10**6)] == [1, 2, 4, 256, 300, 300]
+
+
+def test_a_real_patient_is_held_under_the_demonstration_bundle_until_a_real_one_is_there(site, models, right):
+    del right.QualityControlSubject
+    site.models = models.demo
+    study = site.work(right)
+    assert (study.status, study.revisions, study.images, site.pacs.files) == ("held", (), 1, {})
+    assert "demonstration bundle" in study.reason
+    site.models = models.clinical
+    assert actions.rerun_held(site.store) == [study.id]
+    assert states(site.work())[0]["pacs"] == "sent"
+
+
+def test_mixed_identities_hold_the_study_until_a_corrected_resend(site, right, left):
+    stranger = deepcopy(left)
+    stranger.PatientID = "ANOTHER"
+    study = site.work(right, stranger)
+    assert (study.status, site.pacs.files) == ("held", {})
+    assert "disagree on the patient ID" in study.reason
+    assert (site.work(left).images, len(site.srs)) == (2, 1)
+
+
+def test_the_same_id_from_callers_with_other_issuers_is_another_patient(site, right, left):
+    site.configure(caller_issuers={"CLINIC": "ELSEWHERE"})
+    site.receive(right)
+    assert "disagree on the patient ID" in site.work(left, caller="CLINIC").reason
+
+
+def test_an_unsent_report_never_goes_to_a_patient_who_was_corrected_away(site, right):
+    wrong = deepcopy(right)
+    wrong.PatientID = "WRONG"
+    site.receive(wrong)
+    site.analyse()
+    site.receive(right)
+    assert site.courier.ready(10) == []
+    assert [each["pacs"] for each in states(site.work())] == ["superseded", "sent"]
+    assert {each.PatientID for each in site.pacs.instances} == {right.PatientID}
+
+
+def test_without_an_issuer_nothing_goes_to_the_ehr(site, right):
+    site.change("ehr", release="auto")
+    site.configure(issuer="")
+    study = site.work(right)
+    assert (states(study), site.ehr.transactions) == ([{"pacs": "sent", "ehr": "held"}], [])
+    assert "Set issuer" in study.reason
+    site.configure(issuer="HOSPITAL")
+    actions.rerun(site.store, "1")
+    assert site.work().status == "sent"
+
+
+def test_a_rerun_frees_a_held_delivery_without_a_second_report_or_review(site, right):
+    patient = site.ehr.stored.pop("Patient/1")
+    site.work(right)
+    actions.release(site.store, "1", 1, "Reviewer")
+    assert (site.work().status, site.ehr.stored) == ("held", {})
+    site.ehr.stored["Patient/1"] = patient
+    assert actions.rerun_held(site.store) == [1]
+    assert (states(site.work()), len(site.srs)) == ([{"pacs": "sent", "ehr": "sent"}], 1)
+
+
+def test_a_delivery_to_a_removed_destination_is_held_and_a_rerun_drops_it(site, right):
+    site.receive(right)
+    site.analyse()
+    site.configure(destinations=(site.ehr.destination,))
+    assert "no longer configured" in site.work().reason
+    actions.rerun(site.store, "1")
+    assert states(site.work()) == [{"pacs": "dropped", "ehr": "waiting"}]
+
+
+def test_a_study_with_nothing_relevant_gets_no_report_and_only_unfinished_ones_are_always_listed(site):
+    site.work(instance(), instance(PatientID="A", StudyInstanceUID="2.25.2"))
+    site.receive(instance(StudyInstanceUID="2.25.2"))
+    assert (site.work(instance()).status, site.pacs.files) == ("ignored", {})
+    assert [(study.id, study.status) for study in list_studies(site.store, 1)] == [
+        (3, "ignored"),
+        (2, "held"),
+    ]
+
+
+def test_a_job_that_runs_twice_or_is_overtaken_makes_no_second_or_stale_revision(
+    site, right, left, monkeypatch
+):
+    site.receive(right)
+    [study] = site.reviser.ready(10)
+    store_report = revisions.store_report
+    with monkeypatch.context() as patch:
+        patch.setattr(revisions, "store_report", lambda *given: site.receive(left) or store_report(*given))
+        site.reviser.run(study.id, study.job)
+    assert list(site.store.spool.root.rglob("revision-*")) == []
+    [study] = site.reviser.ready(10)
+    site.reviser.run(study.id, study.job)
+    site.reviser.run(study.id, study.job)
+    assert (len(site.work().revisions), len(site.srs)) == (1, 1)
+
+
+def test_a_crash_after_sending_and_before_recording_files_nothing_twice(site, right, monkeypatch):
+    site.change("ehr", release="auto")
+    site.receive(right)
+    site.analyse()
+    with monkeypatch.context() as patch:
+        patch.setattr(site.store, "writing", lambda: exit("killed"))
+        for delivery in site.courier.ready(10):
+            with pytest.raises(SystemExit):
+                site.courier.run(delivery.id, delivery.job)
+    filed = dict(site.pacs.files), set(site.ehr.stored)
+    assert (len(filed[0]), site.work().status) == (2, "sent")
+    assert (site.pacs.files, set(site.ehr.stored)) == filed
+
+
+def test_a_study_is_not_ready_in_its_quiet_period_or_while_an_image_of_it_arrives(site, right, left):
+    site.receive(right)
+    [study] = site.reviser.ready(10)
+    folder, before, after = (
+        site.store.spool.incoming,
+        1,
+        int((now() + timedelta(seconds=1)).timestamp() * 1e9),
+    )
+    for started, content, is_ready in [
+        (before, None, False),  # its header is not in yet, so it may be this study's
+        (after, None, True),
+        (before, instance(StudyInstanceUID=generate_uid()), True),
+        (after, left, False),
+    ]:
+        path = folder / f"{started}-a.part"
+        content.save_as(path, enforce_file_format=True) if content else path.touch()
+        assert bool(site.reviser.ready(10)) == is_ready
+        if content is not left:
+            path.unlink()
+    site.reviser.run(study.id, study.job)  # began before the image did
+    assert list_studies(site.store)[0].revisions == ()
+    path.unlink()
+    assert site.reviser.ready(10)
+    site.configure(listener=Settings().listener)
+    site.receive(left)
+    assert site.reviser.ready(10) == []
+
+
+def test_a_full_disk_delays_a_study_and_an_unforeseen_error_holds_it_without_its_text(
+    site, right, monkeypatch
+):
+    def fail(error):
+        raise error
+
+    site.receive(right)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: fail(OSError(28, "Secret")))
+        study = site.work()
+        assert (study.status, "No space left" in study.reason) == ("queued", True)
+        patch.setattr(revisions, "analyse_study", lambda *_: fail(KeyError("Secret")))
+        study = site.work()
+        assert (study.status, study.reason) == ("held", "Analysis failed with KeyError; the log says where.")
+    actions.rerun(site.store, "1")
+    assert len(site.work().revisions) == 1
+
+
+def test_a_study_that_keeps_crashing_the_worker_is_set_aside(site, right):
+    site.receive(right)
+    [study] = site.reviser.ready(10)
+    site.reviser.abandon(study.id, study.job, crashed=True)
+    assert site.work().reason == revisions.CRASHES_THE_WORKER
