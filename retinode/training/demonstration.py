@@ -26,7 +26,7 @@ FIRST_SEED = 1_000_000  # far above the seeds that people try, so that theirs ar
 SEEDS_PER_CLINIC = 10_000
 
 GENES = GeneRecipe(
-    backbone="tiny",
+    backbone="tiny-texture",
     preparation=ImagePreparation(size=64, resample="bilinear"),
     members=5,
     epochs=30,
@@ -35,7 +35,7 @@ GENES = GeneRecipe(
     schedule="one-cycle",
     dropout=0.05,
     augmentation=Augmentation(flip=True, brightness=0.15, rotation_degrees=2, shift=0.03),
-    familiarity_margin=1.75,
+    familiarity_margin=2,
     coverage=0.99,  # phantoms are so easy that a 90% set would be empty for one in ten
 )
 SCREENER = ImageRecipe(**GENES.model_dump(exclude={"coverage", "members"}))
@@ -45,11 +45,13 @@ MACTEL = MacTelRecipe(
     pooling=(6, 8),
     epochs=30,
     batch_size=8,
-    learning_rate=0.006,
+    learning_rate=0.004,
     schedule="one-cycle",
     augmentation=Augmentation(flip=True, brightness=0.12, shift=0.03),
-    familiarity_margin=1.75,
-    umap_neighbours=100,
+    familiarity_margin=2,
+    ordinal=True,
+    umap_learning_rate=0.015,
+    least_scale_correlation=0.95,
 )
 
 
@@ -57,12 +59,22 @@ MACTEL = MacTelRecipe(
 class Plan:
     """How many phantoms are drawn, and how the networks learn from them."""
 
-    per_gene: Split[int] = Split(10, 3, 2)
-    others: Split[int] = Split(160, 40, 40)
-    volumes: Split[int] = Split(420, 70, 70)
-    genes: GeneRecipe = GENES
-    screener: ImageRecipe = SCREENER
-    mactel: MacTelRecipe = MACTEL
+    per_gene: Split[int]
+    others: Split[int]  # patients without a gene
+    volumes: Split[int]
+    genes: GeneRecipe
+    screener: ImageRecipe
+    mactel: MacTelRecipe
+
+
+PLAN = Plan(
+    per_gene=Split(10, 3, 2),
+    others=Split(160, 40, 40),
+    volumes=Split(420, 70, 70),
+    genes=GENES,
+    screener=SCREENER,
+    mactel=MACTEL,
+)
 
 
 def build_demonstration_bundle(folder: Path, plan: Plan) -> None:

@@ -20,8 +20,8 @@ Outputs = dict[str, tf.Tensor]
 
 def export_image_classifier(network: Classifier, sample: Grey) -> bytes:
     def classify(pixels: tf.Tensor) -> Outputs:
-        probabilities, embedding = network.head(network.backbone(pixels))
-        return {"probabilities": probabilities[:, None], "embedding": embedding}
+        features, embedding = network.backbone(pixels)
+        return {"probabilities": network.head(features)[:, None], "embedding": embedding}
 
     return export(classify, "pixels", sample)
 
@@ -31,7 +31,7 @@ def export_multi_view(network: Classifier, pooling: tuple[int, int], volume: Gre
 
     def describe(pixels: tf.Tensor) -> Outputs:
         pooled = tf.nn.avg_pool2d(pixels[..., None], pooling, pooling, "VALID")
-        return {"features": network.backbone(tf.squeeze(pooled, -1))}
+        return {"features": network.backbone(tf.squeeze(pooled, -1))[0]}
 
     def join(features: tf.Tensor) -> Outputs:
         return dict(zip(("probabilities", "embedding"), network.head(features), strict=True))

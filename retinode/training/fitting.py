@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 from retinode.training.examples import Examples
 from retinode.training.framework import keras
@@ -12,10 +13,11 @@ from retinode.training.recipes import Recipe
 
 WARM_UP_SHARE = 0.15
 
-Build = Callable[[Recipe, tuple[int, ...], int], Classifier]
+R = TypeVar("R", bound=Recipe)
+Build = Callable[[R, tuple[int, ...], int], Classifier]
 
 
-def fit(build: Build, examples: Examples, classes: int, recipe: Recipe, seed: int, name: str) -> Classifier:
+def fit(build: Build[R], examples: Examples, classes: int, recipe: R, seed: int, name: str) -> Classifier:
     """Build a network and fit it with Adam on class-weighted cross entropy. A seed repeats its result."""
     keras.backend.clear_session()
     keras.utils.set_random_seed(seed)

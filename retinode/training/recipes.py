@@ -41,4 +41,6 @@ class GeneRecipe(ImageRecipe):
 class MacTelRecipe(Recipe):
     preparation: ViewPreparation = ViewPreparation()
     pooling: tuple[int, int] = (1, 1)  # the rows and columns that are averaged before the backbone
-    umap_neighbours: int = Field(default=15, ge=2)
+    ordinal: bool = False  # also fit the last feature layer to lie along the grades, unlike the paper
+    umap_learning_rate: float = Field(default=1, gt=0)  # a small one keeps separate islands in their order
+    least_scale_correlation: float = 0.7  # Spearman's, with held-out grades; a worse scale is refused

@@ -1,28 +1,41 @@
 """The MacTel paper's continuous scale, and a deterministic map that serves it."""
 
+from importlib import import_module
+
 import numpy as np
-from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
+from scipy.stats import spearmanr
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 
+from retinode.errors import RetinodeError
+from retinode.inference.engine import Engine, Floats
 from retinode.training.examples import Indices
-
-Floats = NDArray[np.floating]
 
 WORST = 100.0
 MOST_LANDMARKS = 64
 VOLUMES_PER_LANDMARK = 5
 
 
-def umap_plane(embeddings: Floats, neighbours: int) -> Floats:
+def umap_plane(embeddings: Floats, learning_rate: float) -> Floats:
     """The paper's two-dimensional UMAP of the last feature layer. It never sees a grade."""
-    from umap import UMAP  # compiles for several seconds as it is imported
+    umap = import_module("umap")  # slow to import, and only MacTel needs it
 
-    reducer = UMAP(n_neighbors=neighbours, min_dist=0.01, n_components=2, random_state=42, n_jobs=1)
+    # The default start can fold a chain of grades back on itself, so start from the principal plane.
+    # UMAP stretches each axis of its start to one length, which keeps the shape only along a diagonal.
+    start = PCA(2, random_state=0).fit_transform(embeddings) @ np.array([[1, 1], [1, -1]])
+    reducer = umap.UMAP(
+        min_dist=0.01,
+        n_components=2,
+        random_state=42,
+        n_jobs=1,
+        init=start,
+        learning_rate=learning_rate,
+        compatibility_layout=True,  # the layout of the paper's version
+    )
     return np.asarray(reducer.fit_transform(embeddings))
 
 
@@ -64,3 +77,13 @@ def scale_graph(embeddings: Floats, severities: Floats) -> bytes:
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
     return bytes(model.SerializeToString())
+
+
+def check_tracks_grades(scale: bytes, embeddings: Floats, grades: Indices, least: float) -> None:
+    """UMAP's points need not lie along a line, and then a projection on one means nothing."""
+    correlation = spearmanr(Engine().load(scale)(embeddings)["severity"], grades).statistic
+    if not correlation >= least:
+        raise RetinodeError(
+            f"The severity scale does not follow held-out grades: Spearman's correlation is "
+            f"{correlation:.2f}, and {least:.2f} is needed. The MacTel model was not saved."
+        )

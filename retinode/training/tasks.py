@@ -87,8 +87,10 @@ def train_mactel(
     served = Engine().load(views), Engine().load(head)
     scored = volumes.map(lambda each: score_volumes(*served, each))
     embeddings = scored.training.embeddings
-    plane = severity.umap_plane(embeddings, recipe.umap_neighbours)
+    plane = severity.umap_plane(embeddings, recipe.umap_learning_rate)
     scale = severity.scale_graph(embeddings, severity.along_fitted_line(plane, training.labels))
+    held_out = scored.calibration
+    severity.check_tracks_grades(scale, held_out.embeddings, held_out.labels, recipe.least_scale_correlation)
     entry = MacTelManifest(
         trained_on_phantoms=origin.phantoms,
         data=origin.description,

@@ -28,10 +28,10 @@ def build_demo_bundle(
             f"Training needs {', '.join(missing)}. Install Retinode with its `train` extra: "
             "pip install '.[train]' in its source folder."
         )
-    from retinode.training.demonstration import Plan, build_demonstration_bundle
+    from retinode.training.demonstration import PLAN, build_demonstration_bundle
 
     folder = out or DEMONSTRATION_FOLDER
-    build_demonstration_bundle(folder, Plan())
+    build_demonstration_bundle(folder, PLAN)
     typer.echo(f"Wrote {folder}. On unseen phantoms:")
     for task, entry in Bundle.open(folder).manifest.tasks.items():
         typer.echo(f"  {task}: " + ", ".join(f"{each.name} {each.value:.1%}" for each in entry.performance))
