@@ -1,5 +1,6 @@
 """Whose images these are, and from which visit."""
 
+import re
 from collections.abc import Sequence
 from typing import Self
 
@@ -18,6 +19,10 @@ def _text(header: Dataset, keyword: str) -> str:
     return ("\\".join(map(str, value)) if is_split else str(value)).strip()
 
 
+def _date(header: Dataset, keyword: str) -> str:
+    return re.sub(r"^(\d{4})[.-](\d\d)[.-](\d\d)$", r"\1\2\3", _text(header, keyword))  # as ACR-NEMA had it
+
+
 class Patient(Value):
     """A patient is an issuer plus an ID. Values keep their DICOM spelling, and are empty when absent."""
 
@@ -34,7 +39,7 @@ class Patient(Value):
             issuer=_text(header, "IssuerOfPatientID") or default_issuer,
             id=_text(header, "PatientID"),
             name=_text(header, "PatientName"),
-            birth_date=_text(header, "PatientBirthDate"),
+            birth_date=_date(header, "PatientBirthDate"),
             sex=_text(header, "PatientSex"),
             is_phantom=_text(header, "QualityControlSubject") == "YES",
         )
@@ -55,7 +60,7 @@ class Study(Value):
     def from_header(cls, header: Dataset) -> Self:
         return cls(
             uid=_text(header, "StudyInstanceUID"),
-            date=_text(header, "StudyDate"),
+            date=_date(header, "StudyDate"),
             time=_text(header, "StudyTime"),
             id=_text(header, "StudyID"),
             accession_number=_text(header, "AccessionNumber"),
@@ -67,13 +72,18 @@ class Study(Value):
 def sole_patient(patients: Sequence[Patient]) -> Patient:
     """The one patient that all of a study's images name. Any disagreement holds the study."""
     spellings = {
-        "patient ID": {(patient.issuer, patient.id) for patient in patients},
+        "patient ID": {patient.id for patient in patients},
         "birth date": {patient.birth_date for patient in patients} - {""},
         "patient name": {patient.name.casefold().rstrip("^= ") for patient in patients} - {""},
     }
     for field, values in spellings.items():
         if len(values) > 1:
             raise HoldError(f"The study's images disagree on the {field}. Correct it in PACS and resend.")
+    if len({patient.issuer for patient in patients}) > 1:
+        raise HoldError(
+            "The study's images disagree on who issued the patient ID. Make issuer and caller_issuers in "
+            "the configuration agree with the images' IssuerOfPatientID, then rerun."
+        )
     fullest = max(patients, key=lambda patient: (patient.birth_date, patient.name, patient.sex))
     if not fullest.id:
         raise HoldError("The study's images have no patient ID. Add it in PACS and resend.")

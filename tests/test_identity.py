@@ -41,3 +41,10 @@ def test_absent_values_and_other_spellings_are_one_patient_in_any_order(variants
 
 def test_one_unmarked_image_makes_the_patient_real():
     assert not sole_patient([PATIENT, PATIENT.model_copy(update={"is_phantom": False})]).is_phantom
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR DA")
+def test_an_old_spelling_of_a_date_is_the_same_date():
+    header = Dataset()
+    header.PatientBirthDate = "1970.01.02"
+    assert Patient.from_header(header, "").birth_date == "19700102"

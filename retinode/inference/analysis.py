@@ -31,11 +31,8 @@ def analyse(selection: Selection, route: Route, models: Models) -> Findings:
     screener = _screener(reading, route, models)
     genes = _genes(reading, route, models, screener)
     mactel = _mactel(reading, route, models)
-    contradicted = (
-        Indication.IRD in route and isinstance(screener, ScreenerFindings) and not screener.suggests_ird
-    )
     alerts = {
-        Alert.SCREENER_CONTRADICTS_ROUTE: contradicted,
+        Alert.SCREENER_CONTRADICTS_ROUTE: _contradicts(screener, route),
         Alert.UNFAMILIAR_SCAN: reading.met_unfamiliar_scan,
     }
     return Findings(
@@ -59,6 +56,15 @@ def _screener(reading: Reading, route: Route, models: Models) -> ScreenerFinding
     if models.screener is None:
         return Cause.NO_MODEL
     return screen(reading, models.screener) or Cause.NO_USABLE_SCAN
+
+
+def _contradicts(screener: ScreenerFindings | Cause, route: Route) -> bool:
+    """No IRD where it is assumed, or IRD where only MacTel is."""
+    if isinstance(screener, Cause):
+        return False
+    if Indication.IRD in route:
+        return not screener.suggests_ird
+    return Indication.MACTEL in route and screener.suggests_ird
 
 
 def _genes(

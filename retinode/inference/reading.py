@@ -55,9 +55,13 @@ class Reading:
         self, modality: Modality, classifier: Classifier, preparation: ImagePreparation
     ) -> ModalityScores | None:
         """A classifier's scores for every usable image of a modality."""
-        probabilities, used = [], []
+        probabilities, used, seen = [], [], set()
         for scan in (scan for scan in self.scans if scan.modality == modality):
             if prepared := self.prepare(scan, partial(prepare_images, scan, preparation)):
+                if (pixels := prepared.pixels.tobytes()) in seen:
+                    self.left_out.extend(scan.left_out("It has the same pixels as another scan."))
+                    continue
+                seen.add(pixels)
                 scores = score_images(classifier.networks, prepared.pixels)
                 self.compare(scores.embeddings, classifier.references)
                 probabilities.append(scores.probabilities)

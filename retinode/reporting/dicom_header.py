@@ -39,7 +39,8 @@ def _identity(report: Report) -> dict[str, str]:
     }
     return {
         "PatientID": patient.id,
-        **({"IssuerOfPatientID": patient.issuer} if patient.issuer else {}),
+        # A PACS that heeds issuers would file a report that adds one under a second patient.
+        **({"IssuerOfPatientID": patient.issuer} if patient.issuer and report.issuer_in_images else {}),
         **({"QualityControlSubject": "YES"} if patient.is_phantom else {}),
         **{key: value if _is_valid(dictionary_VR(key), value) else "" for key, value in details.items()},
     }

@@ -41,6 +41,7 @@ class Thumbnail(Value):
 class Report(Value):
     findings: Findings
     patient: Patient
+    issuer_in_images: bool = True  # rather than only in the configuration
     study: Study
     evidence: tuple[ImageReference, ...]  # every instance of the study that was considered
     thumbnails: tuple[Thumbnail, ...]

@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from retinode.errors import HoldError, UnusableScanError
-from retinode.findings import Findings, ImageReference, Indication
+from retinode.findings import Cause, Findings, ImageReference, Indication
 from retinode.identity import Patient, Study
 from retinode.imaging.preparation import thumbnail
+from retinode.imaging.rules import EN_FACE_CLASSES, TOMOGRAPHY_CLASS
 from retinode.imaging.scans import DicomFile, Scan
 from retinode.imaging.selection import select
 from retinode.inference.analysis import Route, analyse
 from retinode.inference.models import Models
 from retinode.reporting.report import Report, ReportUids, Thumbnail
 from retinode.settings.node import Settings
+
+_IMAGE_CLASSES = (*EN_FACE_CLASSES, TOMOGRAPHY_CLASS)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Analysis:
 
     findings: Findings
     patient: Patient
+    issuer_in_images: bool
     study: Study
     evidence: tuple[ImageReference, ...]
     thumbnails: tuple[Thumbnail, ...]
@@ -32,12 +36,16 @@ class Analysis:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with identity, route and what the models read; not with a file that they skip."""
+        """Changes with identity, route and what the models read. A skipped image counts only while a task
+        lacks a scan, since its reason is then what the reader needs."""
+        lacks_scan = any(entry.cause is Cause.NO_USABLE_SCAN for entry in self.findings.not_assessed)
+        skipped = [each.image for each in self.findings.left_out if lacks_scan]
         content = [
             self.patient.model_dump(exclude_defaults=True),
             self.study.model_dump(exclude_defaults=True),
             self.findings.route,
             self.findings.input_hash,
+            sorted({image.sop_instance_uid for image in skipped if image.sop_class_uid in _IMAGE_CLASSES}),
         ]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -70,6 +78,7 @@ def analyse_study(
     return Analysis(
         findings=findings,
         patient=patient,
+        issuer_in_images=any(Patient.from_header(file.header, "").issuer for file in files),
         study=_study([file for scan in used_scans for file in scan.files] or files),
         evidence=tuple(
             sorted({file.reference() for file in files}, key=lambda image: image.sop_instance_uid)

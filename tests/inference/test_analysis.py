@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -106,6 +108,24 @@ def test_a_screener_that_contradicts_the_route_raises_an_alert(healthy, models):
 
     assert findings.genes
     assert Alert.SCREENER_CONTRADICTS_ROUTE in findings.alerts
+
+
+def test_ird_in_a_study_sent_as_mactel_raises_an_alert(diseased, models):
+    route = DEFAULT_ROUTES["RETINODE"] | DEFAULT_ROUTES["RETINODE_MACTEL"]
+
+    assert analyse(selected(diseased.values()), route, models).alerts == (Alert.SCREENER_CONTRADICTS_ROUTE,)
+
+
+def test_the_same_image_under_another_uid_counts_once(models, tmp_path):
+    study = make_study(Phantom(seed=1, gene="RHO"), modalities=[Modality.FAF])
+    once = run(save_study(study, tmp_path / "once"), "RETINODE", models)
+    study["copy"] = deepcopy(study["faf_R"])
+    study["copy"].SOPInstanceUID = "2.999.1"
+
+    twice = run(save_study(study, tmp_path / "twice"), "RETINODE", models)
+
+    assert twice.genes.raw_probabilities == once.genes.raw_probabilities
+    assert [entry.reason for entry in twice.left_out] == ["It has the same pixels as another scan."]
 
 
 def test_real_images_are_unlike_the_phantoms_that_the_bundle_knows(models):

@@ -1,6 +1,8 @@
 from datetime import UTC, datetime
+from io import BytesIO
 
 import pytest
+from pydicom import dcmread
 from pydicom.uid import RLELossless
 
 from retinode.bundle import Bundle
@@ -10,6 +12,8 @@ from retinode.identity import Patient
 from retinode.imaging.files import read_headers
 from retinode.imaging.phantoms import Phantom, make_study, save_study
 from retinode.inference.models import Models
+from retinode.reporting.render import render
+from retinode.reporting.report import Format
 from retinode.service.pipeline import analyse_study
 from retinode.settings.node import Settings
 from retinode.settings.routes import DEFAULT_ROUTES
@@ -81,3 +85,21 @@ def test_only_a_study_with_a_spectralis_retinal_scan_gets_a_report(study, analys
     for image in study.values():
         image.Manufacturer, image.ManufacturerModelName = "Another maker", "Another camera"
     assert analysed(study) is None
+
+
+def test_a_late_unusable_image_changes_a_report_that_lacks_a_scan(study, analysed):
+    for image in study.values():
+        image.SeriesDescription = "Single FA 55°"
+
+    assert analysed({"faf_R": study["faf_R"]}).fingerprint != analysed(study).fingerprint
+
+
+def test_dicom_reports_name_an_issuer_only_where_their_images_do(study, analysed):
+    def issuer():
+        sr = render(analysed(study).report(1, None, NOW))[Format.SR]
+        return dcmread(BytesIO(sr)).get("IssuerOfPatientID")
+
+    assert issuer() is None
+    for image in study.values():
+        image.IssuerOfPatientID = "HOSPITAL"
+    assert issuer() == "HOSPITAL"
