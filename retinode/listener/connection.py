@@ -6,6 +6,7 @@ leaves a file behind when a sender drops. Its sockets never time out, and trust 
 
 from pathlib import Path
 
+import structlog
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.dimse_messages import C_STORE_RQ
@@ -21,6 +22,8 @@ MAX_PDU_BYTES = 4 * 1024 * 1024  # some senders exceed what was offered
 IS_COMMAND = 0b01
 IS_LAST = 0b10
 
+log = structlog.get_logger()
+
 
 def guard_socket(association: Association, idle_timeout: float) -> None:
     """Hang up on a peer that stalls inside a PDU, or declares one that is too long."""
@@ -31,9 +34,15 @@ def guard_socket(association: Association, idle_timeout: float) -> None:
     receive = transport.recv
 
     def receive_within_limit(nr_bytes: int) -> bytearray:
+        address = association.requestor.address
         if nr_bytes > MAX_PDU_BYTES:
-            raise ConnectionAbortedError("The PDU is too long")
-        return receive(nr_bytes)
+            log.warning("peer dropped", address=address, reason=f"It declared a PDU of {nr_bytes} bytes.")
+            raise ConnectionAbortedError
+        try:
+            return receive(nr_bytes)
+        except TimeoutError:
+            log.warning("peer dropped", address=address, reason="It stalled for idle_timeout_seconds.")
+            raise
 
     transport.recv = receive_within_limit  # type: ignore[method-assign]
 
@@ -67,6 +76,7 @@ class StreamingProvider(DIMSEServiceProvider):
     def discard_unfinished(self) -> None:
         for transfer in (self._current, *map(self.take, list(self._complete))):
             if transfer:
+                log.warning("image cut off", caller=self.assoc.requestor.ae_title)
                 transfer.discard()
         self._current = None
 

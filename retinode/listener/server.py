@@ -30,7 +30,7 @@ from retinode.store.intake import Arrival, record_arrival
 MAX_ASSOCIATIONS = 64
 DRAIN_SECONDS = 5
 
-log = structlog.get_logger(__name__)
+log = structlog.get_logger()
 
 
 class Status(IntEnum):
@@ -77,6 +77,7 @@ def listening(settings: Settings, store: Store, own_manufacturer: str) -> Iterat
             "Check host and port under [listener], and that no other node is running."
         ) from error
     assert server
+    assert server.socket
     server.socket.listen(MAX_ASSOCIATIONS)  # the default backlog of 5 drops a burst of connections
     log.info("listening", host=options.host, port=options.port, titles=",".join(settings.routes))
     try:

@@ -98,7 +98,7 @@ def _study_uid(partial: Path) -> str | None:
 
     def is_past_it(tag: BaseTag, vr: str | None, length: int) -> bool:
         nonlocal is_whole
-        is_whole = tag > STUDY_INSTANCE_UID
+        is_whole = bool(tag > STUDY_INSTANCE_UID)
         return is_whole
 
     try:

@@ -56,9 +56,13 @@ def configure_logging(stream: TextIO, level: int = logging.INFO) -> None:
 
 class _LibraryErrors(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR:
-            place = f"{record.name}:{record.funcName}:{record.lineno}"
-            log.warning("library error", at=place, exc_info=record.exc_info and record.exc_info[1])
+        error = record.exc_info and record.exc_info[1]
+        # The listener and the deliveries word a peer's faults themselves.
+        is_peer_fault = record.name.startswith("pynetdicom") and (not error or isinstance(error, OSError))
+        if record.levelno >= logging.ERROR and not is_peer_fault:
+            log.warning(
+                "library error", at=f"{record.name}:{record.funcName}:{record.lineno}", exc_info=error
+            )
 
 
 def _without_exception_text(logger: object, method: str, event: EventDict) -> EventDict:

@@ -100,7 +100,10 @@ class Reviser:
                 _settle(study, StudyState.IGNORED, NOTHING_RELEVANT)
         elif previous and previous.fingerprint == analysis.fingerprint and not is_forced:
             with self._settling(study_id, job) as study:
-                self._keep_revision(study, previous)
+                if self._is_forced(study, study.revisions[-1]):  # by a rerun during this analysis
+                    study.schedule(now())
+                else:
+                    self._keep_revision(study, previous)
         else:
             number, predecessor = (previous.revision + 1, previous.uids) if previous else (1, None)
             report = analysis.report(number, predecessor, created=now().astimezone())
@@ -127,9 +130,12 @@ class Reviser:
         if not all(path.exists() for path in paths):
             raise HoldError("Some of the study's images are gone from the spool. Resend it from PACS.")
         files, unreadable = read_headers(paths)
-        for file in unreadable:
-            log.warning("unreadable image left out", study=study_id, file=file.path.name)
-        return analyse_study(files, patient, route, self.models, self.settings)
+        if unreadable:
+            log.warning("unreadable files left out", study=study_id, count=len(unreadable))
+        analysis = analyse_study(files, patient, route, self.models, self.settings)
+        if analysis is None and unreadable:  # they may be its retinal scans
+            raise HoldError(f"{len(unreadable)} of the study's files cannot be read. Resend it from PACS.")
+        return analysis
 
     def _patient(self, instance: InstanceRow) -> Patient:
         """The issuer is looked up now, so that a corrected configuration needs only a rerun."""

@@ -62,9 +62,8 @@ class Store:
         with Session(self._writing_engine, expire_on_commit=False) as session, session.begin():
             event.listen(session, "pending_to_persistent", lambda _, row: added.append(row))
             yield session
-        for row in added:
-            if isinstance(row, JournalRow):
-                self.on_journal(row)
+        for entry in sorted((row for row in added if isinstance(row, JournalRow)), key=lambda row: row.id):
+            self.on_journal(entry)
 
     def _migrate(self) -> None:
         with self._writing_engine.begin() as connection:

@@ -147,6 +147,7 @@ def test_a_command_and_its_data_may_share_one_pdu(listener):
     assert path.read_bytes().endswith(encode(image, False, True))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_an_arriving_image_shows_its_study_and_a_dropped_one_leaves_nothing(listener):
     def arriving():
         return [image.study_uid for image in arriving_images(listener.store.spool.incoming, 30)]

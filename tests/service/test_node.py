@@ -1,12 +1,14 @@
 """The node as operators run it: processes, signals, commands and logs."""
 
 import json
+import re
 import signal
 import socket
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -15,7 +17,7 @@ from retinode.imaging.phantoms import Phantom, make_study, save_study
 from retinode.service.stand_ins import ehr_stand_in, pacs_stand_in
 from tests.support.bundles import clinical_bundle
 from tests.support.instances import instance
-from tests.support.outside import eventually
+from tests.support.outside import eventually, require_tool
 from tests.support.raw_sender import associated, fragments
 from tests.support.running_node import RETINODE, running_node
 
@@ -33,10 +35,13 @@ def study():
 def test_a_slow_image_a_review_and_a_rerun_through_the_commands(tmp_path, study):
     right, left = study.values()
     bundle = clinical_bundle(tmp_path / "bundle").folder
+    strace = [require_tool("strace"), "-f", "--seccomp-bpf", "-e", "bind,connect", "-o", tmp_path / "trace"]
     with (
         pacs_stand_in() as pacs,
         ehr_stand_in([Patient.from_header(right, "HOSPITAL")]) as ehr,
-        running_node(tmp_path, bundle=bundle, destinations=[pacs.destination, ehr.destination]) as node,
+        running_node(
+            tmp_path, wrapper=strace, bundle=bundle, destinations=[pacs.destination, ehr.destination]
+        ) as node,
     ):
         with associated(node.port, right) as first, associated(node.port, left) as second:
             command, header, *rest = fragments(second, left)
@@ -64,6 +69,8 @@ def test_a_slow_image_a_review_and_a_rerun_through_the_commands(tmp_path, study)
 
     assert node.log.splitlines()[-1].split()[-1] == "stopped"
     assert "error" not in node.log
+    ports = set(map(int, re.findall(r"_port=htons\((\d+)\)", (tmp_path / "trace").read_text())))
+    assert ports - {0} == {node.port, pacs.destination.port, urlsplit(ehr.destination.url).port}
     with closing(sqlite3.connect(node.data_dir / "database/jobs.sqlite")) as database:
         jobs = "\n".join(database.iterdump())
     assert "positionalArgs" in jobs  # JSON, so the search below can see into it
@@ -83,10 +90,12 @@ def test_a_killed_listener_and_worker_lose_nothing_and_file_nothing_twice(tmp_pa
         hanging = pacs.destination.model_copy(
             update={"port": silent.getsockname()[1], "timeout_seconds": 600}
         )
-        with running_node(tmp_path, role="worker", destinations=[hanging, ehr.destination]) as worker:
-            with silent.accept()[0]:
-                eventually(lambda: ehr.transactions)  # not behind the PACS that hangs
-                worker.stop(signal.SIGKILL)
+        with (
+            running_node(tmp_path, role="worker", destinations=[hanging, ehr.destination]) as worker,
+            silent.accept()[0],
+        ):
+            eventually(lambda: ehr.transactions)  # not behind the PACS that hangs
+            worker.stop(signal.SIGKILL)
         with running_node(
             tmp_path, role="worker", destinations=[pacs.destination, ehr.destination]
         ) as worker:
@@ -105,7 +114,7 @@ secret = "SECRET" + "-ID"
 def crash():
     raise ValueError(secret)
 for name in ("pynetdicom.dul", "pydicom", "httpx", "sqlalchemy.engine", "dbos"):
-    logging.getLogger(name).error(secret, exc_info=OSError(2, secret, secret))
+    logging.getLogger(name).error(secret, exc_info=KeyError(secret))
 warnings.warn(secret)
 thread = threading.Thread(target=crash); thread.start(); thread.join()
 crash()

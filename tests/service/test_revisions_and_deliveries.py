@@ -4,6 +4,7 @@ import os
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from datetime import timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -365,3 +366,22 @@ def test_a_study_that_keeps_crashing_the_worker_is_set_aside(site, right):
     [study] = site.reviser.ready(10)
     site.reviser.abandon(study.id, study.job, crashed=True)
     assert site.work().reason == revisions.CRASHES_THE_WORKER
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_study_whose_scan_was_lost_from_the_spool_is_held_until_it_is_resent(site, right, damage):
+    site.receive(right)
+    damage(next(site.store.spool.root.rglob("*.dcm")))
+    assert "Resend it" in site.work().reason
+    assert len(site.work(right).revisions) == 1
+
+
+def test_a_rerun_asked_for_during_an_analysis_is_not_lost(site, right, monkeypatch):
+    site.work(right)
+    read_report = revisions.read_report
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            revisions, "read_report", lambda *given: actions.rerun(site.store, "1") and read_report(*given)
+        )
+        site.work(right)
+    assert len(site.work().revisions) == 2

@@ -15,7 +15,8 @@ def instance(size=100, syntax=ExplicitVRLittleEndian, **attributes):
     dataset = Dataset()
     dataset.SOPClassUID = SecondaryCaptureImageStorage
     dataset.SOPInstanceUID, dataset.StudyInstanceUID = generate_uid(), generate_uid()
-    dataset.PatientID, dataset.PatientName, dataset.SeriesNumber = "P0001", "Sample^Patient", 1
+    dataset.PatientID, dataset.PatientName = "P0001", "Sample^Patient"
+    dataset.SeriesInstanceUID = generate_uid()
     dataset.EncapsulatedDocument = bytes(range(250)) * (size // 250) + bytes(size % 250)
     dataset.update(attributes)
     dataset.file_meta = FileMetaDataset()

@@ -71,6 +71,7 @@ class RunningNode:
             for study in list_studies(store):
                 if study.status == status and uid in (None, study.uid):
                     return revisions in (None, len(study.revisions)) and study.model_dump(mode="json")
+            return None
 
         with Store.open(load_settings(self.config)) as store:
             try:

@@ -64,7 +64,7 @@ def _print_history(study: "StudyHistory") -> None:
     typer.echo()
     for entry in study.journal:
         about = (
-            entry.revision and f"revision {entry.revision}",
+            f"revision {entry.revision}" if entry.revision else None,
             entry.destination and f"for {entry.destination}",
             entry.person and f"by {entry.person}",
         )
