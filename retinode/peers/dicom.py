@@ -12,7 +12,7 @@ from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CL
 from pynetdicom.transport import AddressInformation
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
-from retinode.settings.destinations import DicomDestination
+from retinode.settings.pacs import DicomDestination
 
 REJECTED_PERMANENTLY = 1  # PS3.8 9.3.4
 DUPLICATE_INSTANCE = 0x0111  # PS3.7 annex C

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from retinode.errors import HoldError
 from retinode.peers import http
-from retinode.settings.destinations import FhirDestination
+from retinode.settings.ehr import FhirDestination
 
 Json = dict[str, Any]
 

@@ -18,8 +18,9 @@ from retinode.service.node import running
 from retinode.service.overview import Status, list_studies
 from retinode.service.stand_ins import LOOPBACK, ehr_stand_in, pacs_stand_in
 from retinode.service.stored_reports import read_report
-from retinode.settings.destinations import DicomDestination
-from retinode.settings.node import ListenerSettings, Settings
+from retinode.settings.listener import ListenerSettings
+from retinode.settings.node import Settings
+from retinode.settings.pacs import DicomDestination
 from retinode.store.database import Store
 
 PHANTOM = Phantom(seed=0, gene="ABCA4", mactel_severity=2.5)

@@ -18,7 +18,8 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from retinode.identity import Patient
 from retinode.peers.fhir import FHIR_JSON, Json, escape
 from retinode.reporting.fhir.datatypes import iso_date, pruned
-from retinode.settings.destinations import DicomDestination, FhirDestination
+from retinode.settings.ehr import FhirDestination
+from retinode.settings.pacs import DicomDestination
 
 LOOPBACK = "127.0.0.1"
 EXAMPLE_OID = "urn:oid:2.999"  # the arc that ITU-T X.660 keeps for examples

@@ -7,13 +7,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from retinode.errors import RetinodeError
 from retinode.findings import Indication
-from retinode.settings.destinations import Destination, is_loopback
+from retinode.settings.destinations import Destination
+from retinode.settings.listener import IncomingTitle, ListenerSettings
 from retinode.settings.routes import DEFAULT_ROUTES
 from retinode.settings.selection import SelectionSettings
 from retinode.values import Value
@@ -22,33 +23,7 @@ ENVIRONMENT_PREFIX = "RETINODE_"
 BACKSLASHES = r"A path with backslashes needs single quotes, as in 'C:\retinode'."
 
 
-def _ae_title(text: str) -> str:
-    title = text.strip()
-    if not (0 < len(title) <= 16 and title.isascii() and title.isprintable()) or "\\" in title:
-        raise ValueError("An AE title is 1 to 16 ASCII characters, without a backslash")
-    return title.upper()
-
-
-# Matched in any letter case: the names of environment variables cannot keep it.
-IncomingTitle = Annotated[str, AfterValidator(_ae_title)]
 Route = Annotated[frozenset[Indication], Field(min_length=1)]
-
-
-class ListenerSettings(Value):
-    host: str = "127.0.0.1"
-    port: int = Field(11112, ge=1, le=65535)
-    allowed_callers: tuple[IncomingTitle, ...] = ()  # any, when empty
-    quiet_seconds: float = Field(30, ge=0, le=86400)
-    idle_timeout_seconds: float = Field(30, gt=0, le=86400)
-
-    @model_validator(mode="after")
-    def _knows_its_callers(self) -> Self:
-        if not self.allowed_callers and not is_loopback(self.host):
-            raise ValueError(
-                "Other machines can reach this host address, so list the AE titles that may send, "
-                'as in allowed_callers = ["PACS"]'
-            )
-        return self
 
 
 class Settings(Value):

@@ -10,7 +10,7 @@ import pytest
 
 from retinode.errors import HoldError, PassingFaultError
 from retinode.peers.fhir import connect
-from retinode.settings.destinations import FhirDestination
+from retinode.settings.ehr import FhirDestination
 from tests.support.outside import free_port, require_tool
 from tests.support.scripted_http import response, scripted_http
 

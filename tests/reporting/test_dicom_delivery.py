@@ -19,7 +19,7 @@ from retinode.reporting.delivery import deliver
 from retinode.reporting.render import render
 from retinode.reporting.report import Format, Outgoing
 from retinode.service.stand_ins import pacs_stand_in
-from retinode.settings.destinations import DicomDestination
+from retinode.settings.pacs import DicomDestination
 from tests.support.orthanc import orthanc
 from tests.support.outside import eventually, free_port
 from tests.support.reports import REPORTS

@@ -6,7 +6,7 @@ from datetime import date
 
 import httpx
 
-from retinode.settings.destinations import FhirDestination
+from retinode.settings.ehr import FhirDestination
 from tests.support.node import node
 
 SYSTEM = "urn:oid:2.999.1"

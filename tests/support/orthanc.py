@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 from pydicom import dcmread
 
-from retinode.settings.destinations import DicomDestination
+from retinode.settings.pacs import DicomDestination
 from tests.support.outside import eventually, free_port, missing, require_tool
 
 DICOMWEB_PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")

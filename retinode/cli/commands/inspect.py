@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from retinode.cli.options import ConfigFile
+
 if TYPE_CHECKING:
     from retinode.imaging.inspection import Verdict
 
@@ -18,7 +20,7 @@ def inspect(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="DICOM files, or folders of them.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with an object per file.")] = False,
     pixels: Annotated[bool, typer.Option("--pixels", help="Also decode and check the pixels.")] = False,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The node's configuration.")] = None,
+    config: ConfigFile = None,
 ) -> None:
     """Show which files would be used, and why the rest would not."""
     from retinode.imaging.inspection import inspect_files

@@ -4,7 +4,9 @@ from typing import assert_never
 
 from retinode.reporting.delivery import dicom, fhir
 from retinode.reporting.report import Outgoing
-from retinode.settings.destinations import Destination, DicomDestination, FhirDestination
+from retinode.settings.destinations import Destination
+from retinode.settings.ehr import FhirDestination
+from retinode.settings.pacs import DicomDestination
 
 
 def deliver(destination: Destination, outgoing: Outgoing) -> None:

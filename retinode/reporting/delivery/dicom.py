@@ -7,7 +7,7 @@ from pydicom import dcmread
 from retinode.errors import HoldError, PassingFaultError
 from retinode.peers.dicom import associate, store
 from retinode.reporting.report import Format, Outgoing
-from retinode.settings.destinations import DicomDestination
+from retinode.settings.pacs import DicomDestination
 
 # The PDF goes first: it is what viewers show, and a PACS may abort on an SR.
 OBJECTS = {"pdf": Format.ENCAPSULATED_PDF, "sr": Format.SR}

@@ -10,7 +10,7 @@ from retinode.reporting.fhir import naming, observations, resources
 from retinode.reporting.fhir.bundle import bundled
 from retinode.reporting.fhir.datatypes import dicom_identifier, pruned
 from retinode.reporting.report import Format, Outgoing, Report
-from retinode.settings.destinations import FhirDestination
+from retinode.settings.ehr import FhirDestination
 
 OWN_STATUSES = ("preliminary", "cancelled")
 

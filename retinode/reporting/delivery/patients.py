@@ -4,7 +4,7 @@ from retinode.errors import HoldError
 from retinode.identity import Patient
 from retinode.peers.fhir import FhirServer
 from retinode.reporting.fhir.datatypes import iso_date
-from retinode.settings.destinations import FhirDestination
+from retinode.settings.ehr import FhirDestination
 
 
 def verified_patient(server: FhirServer, destination: FhirDestination, patient: Patient) -> str:
