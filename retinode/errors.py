@@ -15,3 +15,7 @@ class HoldError(RetinodeError):
 
 class PassingFaultError(RetinodeError):
     """A peer is away or busy, so the same request may succeed later."""
+
+    def __init__(self, message: str, retry_after_seconds: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_seconds = retry_after_seconds  # as the peer asked

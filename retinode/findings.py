@@ -24,6 +24,7 @@ class Task(StrEnum):
     GENES = "genes"
     SCREENER = "screener"
     MACTEL = "mactel"
+    QUALITY = "quality"  # a gate before the others, with no result of its own
 
 
 class Indication(StrEnum):
@@ -50,6 +51,7 @@ class UsedScan(Value):
     modality: Modality
     eye: Eye
     images: tuple[ImageReference, ...]
+    fovea_offset_mm: float | None = None  # superior to the raster's middle, where it was centred on its pit
 
 
 class LeftOut(Value):

@@ -3,6 +3,7 @@
 Graphs take float32 grey levels from 0 to 255 and do their own scaling:
 
     image classifier   pixels [N, H, W]       -> probabilities [N, members, classes], embedding [N, D]
+                                                 and, from a network that has it, attention [N, h, w]
     MacTel views       pixels [N, H, W]       -> features [N, F]
     MacTel head        features [1, views, F] -> probabilities [1, grades], embedding [1, D]
     MacTel scale       embedding [N, D]       -> severity [N]
@@ -13,14 +14,18 @@ import json
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, JsonValue, StringConstraints
 
 from retinode.findings import Figure, Modality, Probability, Task
 from retinode.values import Value
 
 FORMAT_VERSION = 1
 SCREENER_CLASSES = ("other", "IRD")
+QUALITY_CLASSES = ("ungradable", "gradable")  # the paper rejects partly gradable scans too
 CHEW_GRADES = ("0", "1", "2", "3", "4", "5", "6")
+
+# Where a volume's B-scans are taken from: its middle, as in the papers, or its foveal pit if that is clear.
+Centring = Literal["raster", "fovea"]
 
 
 class StoredFile(Value):
@@ -33,6 +38,7 @@ class ImagePreparation(Value):
 
     size: int = 256
     resample: Literal["nearest", "bilinear"] = "nearest"
+    centring: Centring = "raster"
 
 
 class ViewPreparation(Value):
@@ -41,6 +47,7 @@ class ViewPreparation(Value):
     views: int = 20
     size: int = 384
     width_mm: float | None = None  # resample so that the crop is this wide; the paper crops pixels instead
+    centring: Centring = "raster"
 
 
 class Familiarity(Value):
@@ -71,6 +78,9 @@ class TaskManifest(Value):
     trained_on_phantoms: bool
     data: str  # the data that it was trained and measured on, in a few words
     performance: tuple[Figure, ...] = ()
+    recipe: dict[str, JsonValue] = Field(default_factory=dict)  # how it was trained or imported
+    class_patients: dict[str, int] = Field(default_factory=dict)  # the training patients in each class
+    seen: StoredFile | None = None  # keyed hashes of the patients and images that it has seen
 
     @property
     def hash(self) -> str:
@@ -94,6 +104,21 @@ class ScreenerManifest(TaskManifest):
     threshold: Probability
 
 
+class QualityManifest(TaskManifest):
+    """Reads a FAF image or a volume's median B-scan, and scores QUALITY_CLASSES."""
+
+    preparation: ImagePreparation
+    ensembles: dict[Modality, Ensemble] = Field(min_length=1)
+    threshold: Probability  # the least score of a gradable scan
+
+
+class Repeatability(Value):
+    """From eyes that were scanned more than once at a visit."""
+
+    bound: float  # 2.77 within-eye standard deviations of severity; a smaller change may be noise
+    eyes: int
+
+
 class MacTelManifest(TaskManifest):
     classes: tuple[str, ...]
     preparation: ViewPreparation
@@ -101,6 +126,7 @@ class MacTelManifest(TaskManifest):
     head: StoredFile
     scale: StoredFile
     familiarity: Familiarity | None = None
+    repeatability: Repeatability | None = None
 
 
 class Manifest(Value):
@@ -108,6 +134,7 @@ class Manifest(Value):
     genes: GeneManifest | None = None
     screener: ScreenerManifest | None = None
     mactel: MacTelManifest | None = None
+    quality: QualityManifest | None = None
 
     @property
     def tasks(self) -> dict[Task, TaskManifest]:

@@ -17,6 +17,7 @@ from retinode.manifest import (
     GeneManifest,
     MacTelManifest,
     Manifest,
+    QualityManifest,
     ScreenerManifest,
 )
 
@@ -39,10 +40,17 @@ class GeneModel:
 
     @classmethod
     def load(cls, bundle: Bundle, manifest: GeneManifest, engine: Engine) -> Self:
-        ensembles = manifest.ensembles.items()
-        return cls(
-            manifest, {modality: Classifier.load(bundle, each, engine) for modality, each in ensembles}
-        )
+        return cls(manifest, _classifiers(bundle, manifest.ensembles, engine))
+
+
+@dataclass(frozen=True)
+class QualityModel:
+    manifest: QualityManifest
+    classifiers: dict[Modality, Classifier]
+
+    @classmethod
+    def load(cls, bundle: Bundle, manifest: QualityManifest, engine: Engine) -> Self:
+        return cls(manifest, _classifiers(bundle, manifest.ensembles, engine))
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,12 @@ class Models:
             screener=ScreenerModel.load(bundle, manifest.screener, engine) if manifest.screener else None,
             mactel=MacTelModel.load(bundle, manifest.mactel, engine) if manifest.mactel else None,
         )
+
+
+def _classifiers(
+    bundle: Bundle, ensembles: dict[Modality, Ensemble], engine: Engine
+) -> dict[Modality, Classifier]:
+    return {modality: Classifier.load(bundle, ensemble, engine) for modality, ensemble in ensembles.items()}
 
 
 def _references(bundle: Bundle, familiarity: Familiarity | None) -> References | None:

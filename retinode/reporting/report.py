@@ -1,6 +1,6 @@
 """A Report: Findings, plus whose they are and which revision this is."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -65,8 +65,14 @@ class Format(StrEnum):
 
 @dataclass(frozen=True)
 class Outgoing:
-    """A stored revision on its way to one destination."""
+    """A stored revision on its way to one destination, and what the node knows of earlier attempts."""
 
     report: Report
     files: Mapping[Format, bytes]
     reviewer: str | None = None
+    replaces: Report | None = None  # the last revision that this destination has, or may have
+    in_doubt: bool = False  # an earlier attempt may have arrived
+    # Durable. Called with True before a write that must not be repeated, and False once it was refused.
+    set_in_doubt: Callable[[bool], None] = lambda _: None
+    # What a PACS has said of a Storage Commitment transaction: committed, failed, or nothing yet.
+    commitment: Callable[[str], bool | None] = lambda _: None

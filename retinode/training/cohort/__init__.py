@@ -1,0 +1,1 @@
+"""From a spreadsheet and its images to prepared examples, split by patient."""
