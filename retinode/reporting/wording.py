@@ -76,6 +76,16 @@ def revision(report: Report) -> str:
     return f"Revision {report.revision}{replaces}."
 
 
+def retraction(report: Report) -> str:
+    withdrawn = "This report was withdrawn and must not be used. Disregard all of its results."
+    return marked(report.findings, withdrawn)
+
+
+def reviewed(reviewer: str) -> str:
+    """For a receiver that takes only final reports."""
+    return f"Reviewed and released by {one_line(reviewer)}. It remains AI output, predicted from images."
+
+
 def summary(report: Report) -> list[str]:
     """The whole report in a few sentences, alerts first."""
     findings = report.findings

@@ -4,11 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from retinode.errors import HoldError, UnusableScanError
-from retinode.findings import Cause, Findings, ImageReference, Indication
+from retinode.findings import Cause, Findings, ImageReference, Indication, LeftOut
 from retinode.identity import Patient, Study
 from retinode.imaging.preparation import thumbnail
 from retinode.imaging.rules import EN_FACE_CLASSES, TOMOGRAPHY_CLASS
@@ -20,6 +20,18 @@ from retinode.reporting.report import Report, ReportUids, Thumbnail
 from retinode.settings.node import Settings
 
 _IMAGE_CLASSES = (*EN_FACE_CLASSES, TOMOGRAPHY_CLASS)
+
+
+@dataclass(frozen=True)
+class History:
+    """The patient's earlier studies, as far as they are known."""
+
+    visits: Sequence[Sequence[DicomFile]] = ()
+    use_for_genes: bool = False
+    is_incomplete: bool = False  # PACS could not be asked in time
+
+
+NO_HISTORY = History()
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,15 @@ class Analysis:
 
 
 def analyse_study(
-    files: Sequence[DicomFile], patient: Patient, route: Route, models: Models, settings: Settings
+    files: Sequence[DicomFile],
+    patient: Patient,
+    route: Route,
+    models: Models,
+    settings: Settings,
+    *,
+    history: History = NO_HISTORY,
+    left_out: Sequence[LeftOut] = (),
+    study_uid: str | None = None,
 ) -> Analysis | None:
     """None where the study holds no Spectralis retinal scan, and so gets no report."""
     selection = select(files, settings.selection)
@@ -72,7 +92,7 @@ def analyse_study(
             "The demonstration bundle was trained on phantoms, and analyses only images whose "
             "QualityControlSubject (0010,0200) is YES. Install a bundle trained on patients, then rerun."
         )
-    findings = analyse(selection, route, models)
+    findings = analyse(replace(selection, left_out=(*selection.left_out, *left_out)), route, models)
     used = {image.sop_instance_uid for scan in findings.scans for image in scan.images}
     used_scans = [scan for scan in selection.scans if any(file.uid in used for file in scan.files)]
     return Analysis(
