@@ -17,7 +17,7 @@ from retinode.findings import Modality
 from retinode.imaging.scans import Grey
 from retinode.sheets import Sheet
 from retinode.training.cohort.gradings import Gradings
-from retinode.training.cohort.listing import Listing, Source, same_id
+from retinode.training.cohort.listing import Listing, Role, Source, same_id
 from retinode.training.cohort.scans import Entry, Loss, Outcome, Reader, Stage
 from retinode.training.examples import UNLISTED, Examples, ExampleWriter
 from retinode.training.progress import track
@@ -67,6 +67,15 @@ class Cohort:
     def only(self, patients: Collection[str]) -> Self:
         wanted = set(patients)
         return self.where(lambda entry: entry.patient in wanted)
+
+    def with_test_patients(self, patients: Collection[str]) -> Self:
+        """As if the sheet's split were test for these patients and train for all others."""
+        roles = dict.fromkeys(patients, Role.TEST)
+        entries = tuple(
+            replace(entry, source=replace(entry.source, role=roles.get(entry.patient, Role.TRAIN)))
+            for entry in self.entries
+        )
+        return replace(self, entries=entries)
 
     def example_entries(self, modality: Modality) -> list[Entry]:
         """The scan behind each of `examples(modality)`. A volume stands behind several B-scans."""

@@ -1,7 +1,7 @@
 """A cohort for training, and the part of one that a bundle may be calibrated or evaluated on."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -102,10 +102,17 @@ def for_training(
     out: Path,
     work: Path,
     order: Sequence[str] = (),
+    *,
+    test_patients: Collection[str] | None = None,
 ) -> TrainingCohort:
-    """Split as the other tasks of the bundle at `out` are. `order` names ordinal classes, mildest first."""
+    """Split as the other tasks of the bundle at `out` are.
+
+    `order` names ordinal classes, mildest first. `test_patients` replaces the sheet's split with a fold.
+    """
     bundle = Bundle.open(out) if (out / MANIFEST_NAME).exists() else None
     cohort = file.prepare(task, preparation, bundle, work, order)
+    if test_patients is not None:
+        cohort = cohort.with_test_patients(test_patients)
     classes = tuple(order) or classes_of(cohort, task, rules)
     if task is Task.GENES:
         cohort = cohort.where(lambda entry: entry.label in classes, Stage.RARE_CLASS)
