@@ -1,0 +1,1 @@
+"""Measuring a bundle on held-out patients. Needs no TensorFlow."""
