@@ -50,7 +50,7 @@ MACTEL = MacTelRecipe(
     augmentation=Augmentation(flip=True, brightness=0.12, shift=0.03),
     familiarity_margin=2,
     ordinal=True,
-    umap_learning_rate=0.015,
+    umap_learning_rate=0.003,
     least_scale_correlation=0.95,
 )
 

@@ -36,7 +36,7 @@ def test_the_command_builds_a_bundle_that_can_be_served(tmp_path, monkeypatch):
     assert "genes: top-1 accuracy" in run("--out", tmp_path / "new").stdout
 
     bundle = Bundle.open(tmp_path / "new")
-    assert set(bundle.manifest.tasks) == set(Task)
+    assert set(bundle.manifest.tasks) == {Task.GENES, Task.SCREENER, Task.MACTEL}
     assert len(bundle.manifest.genes.calibrations) == 7
     models = Models.load(bundle)
     assert models.is_demonstration
