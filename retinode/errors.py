@@ -13,6 +13,10 @@ class HoldError(RetinodeError):
     """Going on would be unsafe or pointless until a person has looked."""
 
 
+class UnconfirmedError(HoldError):
+    """A report may have arrived, and the receiver offers no way to look. A resend could file it twice."""
+
+
 class PassingFaultError(RetinodeError):
     """A peer is away or busy, so the same request may succeed later."""
 

@@ -78,14 +78,14 @@ class FhirServer:
         if len(statuses) != len(bundle["entry"]) or not all(map(str.isdecimal, statuses)):
             raise HoldError(f"{self.peer.name} did not confirm each entry of {action}.")
         if (worst := max(map(int, statuses))) >= HTTPStatus.MULTIPLE_CHOICES:
-            raise self.peer.refusal(worst, f"an entry of {action}")
+            raise self.peer.refusal(http.Head(worst, answer.headers), f"an entry of {action}")
 
     def _expect(self, resource_type: str, answer: http.Answer, action: str) -> Json:
         resource = _parsed(answer)
         if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
             issues = resource.get("issue", ()) if resource.get("resourceType") == "OperationOutcome" else ()
             codes = [issue.get("code") for issue in issues]
-            raise self.peer.refusal(answer.status, action, ", ".join(c for c in ISSUE_TYPES if c in codes))
+            raise self.peer.refusal(answer, action, ", ".join(c for c in ISSUE_TYPES if c in codes))
         if resource.get("resourceType") != resource_type:
             raise HoldError(
                 f"{self.peer.name} answered {action} with no FHIR {resource_type}. Check its url."
@@ -100,7 +100,5 @@ def connect(destination: FhirDestination) -> Iterator[FhirServer]:
         "Cache-Control": "no-cache",  # a cached search could name a patient who has since been merged
         "Prefer": "handling=strict",
     }
-    if destination.token:
-        headers["Authorization"] = f"Bearer {destination.token.get_secret_value()}"
-    with http.connect(destination.name, destination.url, destination.timeout_seconds, headers) as peer:
+    with http.connect(destination, headers) as peer:
         yield FhirServer(peer)

@@ -4,7 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from retinode.settings.ehr import FhirDestination
+from retinode.settings.ehr import FhirDestination, FhirDocumentDestination, Hl7Destination
+from retinode.settings.folder import FolderDestination
 from retinode.settings.pacs import PacsDestination
 
-Destination = Annotated[PacsDestination | FhirDestination, Field(discriminator="kind")]
+Destination = Annotated[
+    PacsDestination | FhirDestination | FhirDocumentDestination | Hl7Destination | FolderDestination,
+    Field(discriminator="kind"),
+]

@@ -1,30 +1,36 @@
 """Destinations that file into a patient's chart."""
 
-import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import HttpUrl, SecretStr, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
-from retinode.settings.fields import SystemUri, is_loopback
-from retinode.settings.peer import BaseDestination
+from retinode.settings.fields import BaseUrl, Host, Port, SystemUri, keeps_secrets, matching
+from retinode.settings.peer import BaseDestination, HttpDestination, Release
+from retinode.settings.secrets import Secret
+from retinode.settings.tls import TlsSettings
+from retinode.values import Value
+
+Hl7Name = Annotated[str, matching(r"[ -~]{0,180}", "an HL7 name is up to 180 ASCII characters")]
 
 
-class FhirDestination(BaseDestination):
+class SmartSettings(Value):
+    """A client registered for SMART Backend Services."""
+
+    client_id: str
+    private_key: Secret  # PEM: RSA signs with RS384, and P-384 with ES384
+    key_id: str | None = None  # the key's RFC 7638 thumbprint, when absent
+    jwks_url: BaseUrl | None = None  # only named to the server, which fetches it
+    token_url: BaseUrl | None = None  # discovered, when absent
+    scope: str | None = None  # just what the destination needs, when absent
+
+
+class FhirServerDestination(HttpDestination):
     is_ehr = True
 
-    kind: Literal["fhir"]
-    release: Literal["auto", "after_review"] = "after_review"
-    url: str
+    release: Release = "after_review"
     patient_id_systems: dict[str, SystemUri]  # per issuer, the server's identifier system for its IDs
-    token: SecretStr | None = None
-
-    @field_validator("url")
-    @classmethod
-    def _is_base_url(cls, text: str) -> str:
-        url = HttpUrl(text)
-        if url.username or url.password or url.query is not None or url.fragment is not None:
-            raise ValueError("give the server's base URL alone, with no user, password, '?' or '#'")
-        return str(url).rstrip("/")
+    accession_system: SystemUri | None = None  # of its orders' accession numbers; no link, when absent
+    smart: SmartSettings | None = None
 
     @field_validator("patient_id_systems")
     @classmethod
@@ -33,16 +39,54 @@ class FhirDestination(BaseDestination):
             raise ValueError('name each issuer and its system, as in { HOSPITAL = "urn:oid:2.999.1" }')
         return systems
 
-    @field_validator("token")
-    @classmethod
-    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
-        if token is not None and not re.fullmatch(r"[!-~]+", token.get_secret_value()):
-            raise ValueError("give the token alone, with no 'Bearer', space or line break")
-        return token
+    @model_validator(mode="after")
+    def _smart_is_alone_and_private(self) -> Self:
+        if self.smart and (self.token or self.password):
+            raise ValueError("smart gets its own tokens, so give no token or password beside it")
+        if self.smart and not all(map(keeps_secrets, (self.url, self.smart.token_url or self.url))):
+            raise ValueError("smart needs an https URL and token_url, or tokens would travel in the clear")
+        return self
+
+
+class FhirDestination(FhirServerDestination):
+    kind: Literal["fhir"]
+    # `update` and `create` write one resource at a time, under IDs chosen by Retinode and by the server.
+    writes: Literal["transaction", "update", "create"] = "transaction"
+
+
+class DocumentType(Value):
+    system: SystemUri
+    code: str
+    display: str = ""
+
+
+class FhirDocumentDestination(FhirServerDestination):
+    kind: Literal["fhir-document"]
+    content: Literal["pdf", "text"] = "pdf"
+    document_type: DocumentType | None = None  # LOINC's diagnostic imaging study, when absent
+    document_status: Literal["preliminary", "final"] = "preliminary"
+    needs_encounter: bool = False
+    searchable: bool = True  # a search of the patient's documents shows those that Retinode filed
 
     @model_validator(mode="after")
-    def _keeps_token_secret(self) -> Self:
-        url = HttpUrl(self.url)
-        if self.token and url.scheme != "https" and not is_loopback(url.host or ""):
-            raise ValueError("a token needs an https URL, or it would cross the network in the clear")
+    def _only_a_reviewer_makes_it_final(self) -> Self:
+        if self.document_status == "final" and self.release != "after_review":
+            raise ValueError('document_status = "final" needs a reviewer, so release must be "after_review"')
         return self
+
+
+class Hl7Destination(BaseDestination):
+    is_ehr = True
+
+    kind: Literal["hl7"]
+    release: Release = "after_review"
+    host: Host
+    port: Port
+    tls: TlsSettings | None = None
+    sending_application: Hl7Name = "RETINODE"
+    sending_facility: Hl7Name = ""
+    receiving_application: Hl7Name = ""
+    receiving_facility: Hl7Name = ""
+    character_set: Literal["UNICODE UTF-8", "8859/1", "ASCII"] = "UNICODE UTF-8"
+    acknowledgement: Literal["original", "enhanced"] = "original"
+    pdf: bool = True

@@ -4,7 +4,7 @@ import re
 from ipaddress import ip_address
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, HttpUrl
 
 
 def matching(pattern: str, rule: str) -> AfterValidator:
@@ -41,3 +41,19 @@ SystemUri = Annotated[
         r"(https?://|urn:)[^\s|]+", "an identifier system is a URI that starts with urn:, http:// or https://"
     ),
 ]
+
+
+def _base_url(text: str) -> str:
+    url = HttpUrl(text)
+    if url.username or url.password or url.query is not None or url.fragment is not None:
+        raise ValueError("give the server's base URL alone, with no user, password, '?' or '#'")
+    return str(url).rstrip("/")
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+
+
+def keeps_secrets(url: str) -> bool:
+    """Nothing sent to it crosses a network in the clear."""
+    parts = HttpUrl(url)
+    return parts.scheme == "https" or is_loopback(parts.host or "")

@@ -1,23 +1,40 @@
-"""Sending a stored revision. Each kind of destination is a module with a `send` function."""
+"""Sending a stored revision. Each kind of destination is a module with `send`, `retract` and `probe`.
 
-from typing import assert_never
+All raise PassingFaultError for what a retry may mend, and HoldError for what needs a person.
+"""
 
-from retinode.reporting.delivery import dicom, fhir
+from importlib import import_module
+from typing import Protocol
+
 from retinode.reporting.report import Outgoing
 from retinode.settings.destinations import Destination
-from retinode.settings.ehr import FhirDestination
-from retinode.settings.pacs import DicomDestination
+
+
+class Kind(Protocol):
+    def send(self, destination: Destination, outgoing: Outgoing) -> None: ...
+
+    def retract(self, destination: Destination, outgoing: Outgoing) -> None: ...
+
+    def probe(self, destination: Destination) -> None: ...
+
+
+def _kind(destination: Destination) -> Kind:
+    return import_module(f"{__name__}.{destination.kind.replace('-', '_')}")
 
 
 def deliver(destination: Destination, outgoing: Outgoing) -> None:
     """Return once the destination has the revision. Sending it again makes no second report.
 
-    Raises PassingFaultError for what a retry may mend, and HoldError for what needs a person.
+    Raises UnconfirmedError if only a person can tell whether an earlier attempt arrived.
     """
-    match destination:
-        case DicomDestination():
-            dicom.send(destination, outgoing)
-        case FhirDestination():
-            fhir.send(destination, outgoing)
-        case _:
-            assert_never(destination)
+    _kind(destination).send(destination, outgoing)
+
+
+def retract(destination: Destination, outgoing: Outgoing) -> None:
+    """Return once a revision that the destination has, or may have, is withdrawn. It can be repeated."""
+    _kind(destination).retract(destination, outgoing)
+
+
+def probe(destination: Destination) -> None:
+    """File nothing, and raise a RetinodeError that says what to fix if a delivery would fail."""
+    _kind(destination).probe(destination)
