@@ -1,16 +1,14 @@
 """The retina's inner limiting membrane (ILM) and pigment epithelium (RPE) in a B-scan.
 
-They are found closely enough to centre a crop. This is no segmentation to measure a retina by.
+They are found closely enough to centre a crop and to see a pit. This is no segmentation to measure a retina by.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 import scipy  # loads ndimage on first use, which a look at headers never reaches
 from numpy.typing import NDArray
 from PIL import Image
 
-from retinode.imaging.scans import Grey
+from retinode.imaging.scans import Grey, Layers
 
 STRIPS = 64
 WHITE = 240  # and above: JPEG ripples a white border
@@ -18,16 +16,6 @@ _ROWS, _SAMPLES_PER_STRIP = 248, 4  # a row is about 8 µm deep
 _MIN_THICKNESS_ROWS, _USUAL_THICKNESS_ROWS, _MAX_THICKNESS_ROWS = 8, 36, 120
 _MIN_CONTRAST = 6  # grey levels above the vitreous
 _MIN_SIGNAL_TO_NOISE = 6
-
-
-@dataclass(frozen=True)
-class Layers:
-    """Rows of the B-scan, for each of STRIPS equal strips from left to right."""
-
-    ilm: NDArray[np.float64]
-    rpe: NDArray[np.float64]
-    found: NDArray[np.bool_]  # elsewhere the rows are carried over from the neighbours
-    cut_off: NDArray[np.bool_]  # the retina runs into the top or bottom edge
 
 
 def find_layers(bscan: Grey) -> Layers:

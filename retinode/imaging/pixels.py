@@ -15,7 +15,8 @@ from pydicom.uid import UID
 from retinode.errors import UnusableScanError
 from retinode.imaging import decoders
 from retinode.imaging.headers import MALFORMED, NotSelectedError, frame_count, quoted, text, whole_number
-from retinode.imaging.scans import MAX_INSTANCE_BYTES, DicomFile, Frame, Grey, Scan
+from retinode.imaging.layers import find_layers
+from retinode.imaging.scans import MAX_INSTANCE_BYTES, DicomFile, Frame, Grey, Layers, Scan, Volume
 
 MAX_SIDE = 4096  # a Spectralis writes at most 1536
 _PLUGIN = "imagecodecs"
@@ -34,6 +35,14 @@ def read_frames(scan: Scan, frames: Sequence[Frame]) -> list[Grey]:
     for file, missing in wanted.items():
         scan.decoded.update(zip(missing, _decode(file, [frame.number for frame in missing]), strict=True))
     return [scan.decoded[frame] for frame in frames]
+
+
+def read_layers(volume: Volume, frames: Sequence[Frame]) -> list[Layers]:
+    """The layers of these B-scans, each found once."""
+    for frame, bscan in zip(frames, read_frames(volume, frames), strict=True):
+        if frame not in volume.layers:
+            volume.layers[frame] = find_layers(bscan)
+    return [volume.layers[frame] for frame in frames]
 
 
 def _decode(file: DicomFile, numbers: Sequence[int]) -> list[Grey]:

@@ -8,11 +8,12 @@ from PIL import Image
 
 from retinode.errors import UnusableScanError
 from retinode.imaging.centring import central_frame, foveal_frames, view_frames, view_offsets_mm
-from retinode.imaging.layers import STRIPS, Layers, find_layers
-from retinode.imaging.pixels import read_frames
+from retinode.imaging.fovea import centred_on_fovea, shows_optic_cup
+from retinode.imaging.layers import STRIPS, find_layers
+from retinode.imaging.pixels import read_frames, read_layers
 from retinode.imaging.quality import check_bscan, check_image
-from retinode.imaging.scans import Frame, Grey, Prepared, Scan, Volume
-from retinode.manifest import ImagePreparation, ViewPreparation
+from retinode.imaging.scans import Frame, Grey, Layers, Prepared, Scan, Volume
+from retinode.manifest import Centring, ImagePreparation, ViewPreparation
 
 __all__ = [
     "crop_view",
@@ -31,6 +32,7 @@ THUMBNAIL_PIXELS = 320
 def prepare_images(scan: Scan, preparation: ImagePreparation) -> Prepared:
     """A FAF or IR image, or a volume's foveal B-scans."""
     if isinstance(scan, Volume):
+        scan = _centred(scan, preparation.centring)
         images = usable_foveal_bscans(scan)
     else:
         (image,) = read_frames(scan, scan.frames)
@@ -41,10 +43,12 @@ def prepare_images(scan: Scan, preparation: ImagePreparation) -> Prepared:
 
 def prepare_views(volume: Volume, preparation: ViewPreparation) -> Prepared:
     """The views from inferior to superior. The network reads them together, so one bad view spoils all."""
+    volume = _centred(volume, preparation.centring)
     frames = view_frames(volume, preparation.views)
+    read_frames(volume, frames)  # in one pass over the file
     crops = {
-        frame: _crop(bscan, check_bscan(bscan, _name(volume, frame)), preparation, volume.lateral_mm)
-        for frame, bscan in dict(zip(frames, read_frames(volume, frames), strict=True)).items()
+        frame: _crop(*_checked(volume, frame), preparation, volume.lateral_mm, volume.centre_right_mm)
+        for frame in dict.fromkeys(frames)
     }
     return Prepared(np.stack([crops[frame] for frame in frames]), volume.used(frames))
 
@@ -75,32 +79,41 @@ def thumbnail(scan: Scan) -> bytes:
     return jpeg.getvalue()
 
 
-def _name(volume: Volume, frame: Frame) -> str:
-    return f"B-scan {volume.frames.index(frame) + 1} of {len(volume.frames)}"
-
-
 def usable_foveal_bscans(volume: Volume) -> dict[Frame, Grey]:
     """The central B-scan decides. Each is scored alone, so a bad neighbour is simply not used."""
-    frames, centre = foveal_frames(volume), central_frame(volume)
-    bscans = dict(zip(frames, read_frames(volume, frames), strict=True))
-    check_bscan(bscans[centre], _name(volume, centre))
+    frames = foveal_frames(volume)
+    read_frames(volume, frames)  # in one pass over the file
+    _checked(volume, central_frame(volume))
     usable = {}
-    for frame, bscan in bscans.items():
+    for frame in frames:
         with suppress(UnusableScanError):
-            check_bscan(bscan)
-            usable[frame] = bscan
+            usable[frame], _ = _checked(volume, frame)
     return usable
 
 
-def _crop(bscan: Grey, layers: Layers, preparation: ViewPreparation, lateral_mm: float | None) -> Grey:
+def _centred(volume: Volume, centring: Centring) -> Volume:
+    if sum(map(shows_optic_cup, read_layers(volume, foveal_frames(volume)))) > 1:
+        raise UnusableScanError("Not macular: its central B-scans cross the cup of the optic disc.")
+    return centred_on_fovea(volume) if centring == "fovea" else volume
+
+
+def _checked(volume: Volume, frame: Frame) -> tuple[Grey, Layers]:
+    (bscan,), (layers,) = read_frames(volume, [frame]), read_layers(volume, [frame])
+    check_bscan(bscan, f"B-scan {volume.frames.index(frame) + 1} of {len(volume.frames)}", layers)
+    return bscan, layers
+
+
+def _crop(
+    bscan: Grey, layers: Layers, preparation: ViewPreparation, lateral_mm: float | None, right_mm: float = 0
+) -> Grey:
     columns = bscan.shape[1]
     if preparation.width_mm is None:
         width = CROP_PIXELS
     else:
         width = round(preparation.width_mm / lateral_mm) if lateral_mm else columns
-    left = (columns - width) // 2
-    margin = max(left, 0) * STRIPS // columns
-    strips = slice(margin, STRIPS - margin)
+    left = (columns - width) // 2 + (round(right_mm / lateral_mm) if lateral_mm else 0)
+    margins = np.maximum([left, columns - width - left], 0) * STRIPS // columns
+    strips = slice(margins[0], STRIPS - margins[1])
     top = round((layers.ilm[strips].min() + layers.rpe[strips].max() - CROP_PIXELS) / 2)
     window = Image.fromarray(bscan).crop((left, top, left + width, top + CROP_PIXELS))
     return np.asarray(window.resize((preparation.size, preparation.size), Image.Resampling.BILINEAR))

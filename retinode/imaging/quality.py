@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from retinode.errors import UnusableScanError
-from retinode.imaging.layers import STRIPS, WHITE, Layers, find_layers
-from retinode.imaging.scans import Grey
+from retinode.imaging.layers import STRIPS, WHITE, find_layers
+from retinode.imaging.scans import Grey, Layers
 
 _MIN_SIDE = 32
 _MAX_WHITE_SHARE = 0.7
@@ -30,12 +30,10 @@ def check_image(image: Grey, name: str = "The image") -> None:
         raise UnusableScanError(f"{name} shows only noise.")
 
 
-def check_bscan(bscan: Grey, name: str = "The B-scan") -> Layers:
-    """Returns the layers that it judged by."""
+def check_bscan(bscan: Grey, name: str = "The B-scan", layers: Layers | None = None) -> None:
     check_image(bscan, name)
-    layers = find_layers(bscan)
+    layers = layers or find_layers(bscan)
     if layers.found[_CENTRE].mean() < _MIN_RETINA_SHARE:
         raise UnusableScanError(f"{name} shows no retina.")
     if layers.cut_off[_CENTRE].mean() > _MAX_CUT_OFF_SHARE:
         raise UnusableScanError(f"{name} has the retina cut off at its top or bottom edge.")
-    return layers

@@ -75,11 +75,29 @@ class Scan:
         return UsedScan(modality=self.modality, eye=self.eye, images=images)
 
 
+@dataclass(frozen=True)
+class Layers:
+    """Rows of the B-scan, for each of its equal strips from left to right."""
+
+    ilm: NDArray[np.float64]
+    rpe: NDArray[np.float64]
+    found: NDArray[np.bool_]  # elsewhere the rows are carried over from the neighbours
+    cut_off: NDArray[np.bool_]  # the retina runs into the top or bottom edge
+
+
 @dataclass(frozen=True, eq=False)
 class Volume(Scan):
     step_mm: float  # between neighbouring B-scans
     lateral_mm: float  # between neighbouring columns
     centre_mm: float = 0.0  # how far superior to the raster's middle the fovea is taken to be
+    centre_right_mm: float = 0.0  # and how far to the right, as a B-scan is shown
+    layers: dict[Frame, Layers] = field(default_factory=dict, repr=False, kw_only=True)
+
+    def used(self, frames: Iterable[Frame]) -> UsedScan:
+        is_moved = self.centre_mm or self.centre_right_mm
+        return (
+            super().used(frames).model_copy(update={"fovea_offset_mm": self.centre_mm if is_moved else None})
+        )
 
 
 @dataclass(frozen=True)

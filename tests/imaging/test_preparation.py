@@ -76,7 +76,8 @@ def test_no_real_bscan_is_refused_whatever_its_disease():
     paths = list(shared("kermany-oct/images").glob("*/*"))
     assert len(paths) == 600
     for path in paths:
-        layers = check_bscan(np.asarray(Image.open(path).convert("L")), path.name)
+        bscan = np.asarray(Image.open(path).convert("L"))
+        check_bscan(bscan, path.name, layers := find_layers(bscan))
         assert 30 < np.median(layers.rpe - layers.ilm) < 200, path.name
 
 
