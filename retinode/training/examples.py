@@ -1,7 +1,10 @@
 """Prepared scans with their labels, kept on disk so that memory does not grow with the cohort."""
 
+import hashlib
+import mmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -34,12 +37,33 @@ class Examples:
     def shape(self) -> tuple[int, ...]:
         return self.store.shape[1:]
 
+    @cached_property
+    def digest(self) -> str:
+        """Changes with any pixel or label, with their order, and with which of them share a patient."""
+        _, patients = np.unique(self.patients, return_inverse=True)
+        digest = hashlib.sha256(repr(self.shape).encode() + self.labels.tobytes() + patients.tobytes())
+        for index in range(len(self)):
+            digest.update(self.pixels(index).tobytes())
+        return digest.hexdigest()
+
     def pixels(self, which: Indices | slice | int) -> Grey:
-        return np.asarray(self.store[self.rows[which]])
+        pixels = np.array(self.store[self.rows[which]])
+        if isinstance(self.store.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            self.store.base.madvise(mmap.MADV_DONTNEED)  # or every page ever read would stay resident
+        return pixels
+
+    def take(self, which: Indices | NDArray[np.bool_] | slice) -> Self:
+        return replace(self, rows=self.rows[which], labels=self.labels[which], patients=self.patients[which])
 
     def listed(self) -> Self:
-        keep = self.labels != UNLISTED
-        return replace(self, rows=self.rows[keep], labels=self.labels[keep], patients=self.patients[keep])
+        return self.take(self.labels != UNLISTED)
+
+    def at_most(self, count: int) -> Self:
+        """A fixed draw: one image of every patient before a second of any, the classes taking turns."""
+        drawn = np.random.default_rng(0).permutation(len(self))
+        nth_of_patient = _nth(self.patients[drawn])
+        nth_of_class = _nth(np.column_stack([self.labels[drawn], nth_of_patient]))
+        return self.take(np.sort(drawn[np.lexsort((nth_of_class, nth_of_patient))[:count]]))
 
     def pooled(self, pooling: tuple[int, int], path: Path) -> "Examples":
         """A copy at `path` with each block of (rows, columns) averaged."""
@@ -51,6 +75,14 @@ class Examples:
             stacked = Image.fromarray(blocks.reshape(-1, blocks.shape[-1])).reduce((across, down))
             writer.add(np.asarray(stacked).reshape(*views, height // down, -1), label, patient)
         return writer.finish()
+
+
+def _nth(keys: Indices) -> Indices:
+    """For each key, how many equal ones come before it."""
+    _, groups = np.unique(keys, axis=0, return_inverse=True)
+    order = np.argsort(groups.ravel(), kind="stable")
+    ordered = groups.ravel()[order]
+    return (np.arange(len(keys)) - np.searchsorted(ordered, ordered))[np.argsort(order)]
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,47 @@
 """Examples as a stream of shuffled, augmented and weighted batches."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from retinode.imaging.scans import Grey
 from retinode.training.examples import Examples, Indices
 from retinode.training.framework import tf
 from retinode.training.recipes import Augmentation, Recipe
+from retinode.training.weighting import example_weights
 
 
-def class_weights(labels: Indices, classes: int) -> NDArray[np.float64]:
-    """Eye2Gene's weights: the largest class's number of examples over each class's."""
-    counts = np.bincount(labels, minlength=classes)
-    return np.asarray(counts.max() / np.maximum(counts, 1))
+def steps_per_epoch(examples: Examples, recipe: Recipe) -> int:
+    return math.ceil(len(examples) / recipe.batch_size)
 
 
-def batches(examples: Examples, classes: int, recipe: Recipe, seed: int) -> tf.data.Dataset:
-    """Endless batches of pixels, labels and weights. Only row numbers are shuffled, never pixels."""
-    labels = tf.constant(examples.labels)
-    weights = tf.constant(class_weights(examples.labels, classes), tf.float32)
+def batches(examples: Examples, recipe: Recipe, seed: int, first_step: int = 0) -> tf.data.Dataset:
+    """Pixels, labels and weights for each step that is left. Only row numbers are shuffled, never pixels.
 
-    def load(step: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        pixels = tf.numpy_function(examples.pixels, [rows], tf.uint8, stateful=False)
-        pixels = tf.ensure_shape(pixels, (recipe.batch_size, *examples.shape))
-        augmented = augment(tf.cast(pixels, tf.float32), recipe.augmentation, tf.stack([seed, step]))
-        label = tf.gather(labels, rows)
-        return augmented, label, tf.gather(weights, label)
+    A batch depends on nothing but the seed and its step, so a run can resume anywhere.
+    """
+    steps, size = steps_per_epoch(examples, recipe), recipe.batch_size
+    weights = example_weights(examples.labels, examples.patients, recipe.weighting).astype(np.float32)
 
-    rows = tf.data.Dataset.range(len(examples)).shuffle(len(examples), seed).repeat()
-    return rows.batch(recipe.batch_size, drop_remainder=True).enumerate().map(load).prefetch(2)
+    @lru_cache(2)
+    def shuffled(epoch: int) -> Indices:
+        """The last batch is filled up from the first."""
+        return np.resize(np.random.default_rng([seed, epoch]).permutation(len(examples)), (steps, size))
+
+    def read(step: np.int64) -> tuple[Grey, Indices, NDArray[np.float32]]:
+        rows = shuffled(int(step) // steps)[step % steps]
+        return examples.pixels(rows), examples.labels[rows], weights[rows]
+
+    def load(step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        pixels, labels, weight = tf.numpy_function(read, [step], (tf.uint8, tf.int64, tf.float32), False)
+        pixels = tf.cast(tf.ensure_shape(pixels, (size, *examples.shape)), tf.float32)
+        augmented = augment(pixels, recipe.augmentation, tf.stack([seed, step]))
+        return augmented, tf.ensure_shape(labels, [size]), tf.ensure_shape(weight, [size])
+
+    left = tf.data.Dataset.range(first_step, steps * recipe.epochs)
+    return left.map(load, num_parallel_calls=4, deterministic=True).prefetch(2)
 
 
 def augment(pixels: tf.Tensor, augmentation: Augmentation, seed: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Progress bars, on stderr so that a command's results stay apart from them."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -17,3 +18,7 @@ def bars(*more_columns: str) -> progress.Progress:
 def track(items: Sequence[T], description: str) -> Iterable[T]:
     with bars() as shown:
         yield from shown.track(items, description=description)
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

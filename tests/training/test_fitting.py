@@ -37,7 +37,7 @@ def test_an_epoch_shows_each_example_once_and_weighs_the_classes_equally(write_e
     labels = np.array([0] * 9 + [1] * 3)
     examples = write_examples(np.arange(12, dtype=np.uint8).repeat(4).reshape(12, 2, 2), labels)
     plain = RECIPE.model_copy(update={"augmentation": Augmentation()})
-    (pixels, shown, weights), (later, _, _) = batches(examples, 2, plain, 0).take(2).as_numpy_iterator()
+    (pixels, shown, weights), (later, _, _) = batches(examples, plain, 0).take(2).as_numpy_iterator()
     rows = pixels[:, 0, 0].astype(int)
     assert sorted(rows) == list(range(12))
     assert np.array_equal(shown, labels[rows])

@@ -1,0 +1,102 @@
+"""How a task's networks are built and fitted. The folders beside this file hold the shipped recipes."""
+
+from typing import Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from retinode.findings import Probability
+from retinode.manifest import ImagePreparation, ViewPreparation
+from retinode.training.cohort.splitting import SplitRules
+from retinode.training.recipes.files import load_recipe
+from retinode.values import Value
+
+__all__ = [
+    "Augmentation",
+    "GeneRecipe",
+    "Heads",
+    "ImageRecipe",
+    "MacTelRecipe",
+    "Recipe",
+    "Weighting",
+    "load_recipe",
+]
+
+# Either way every class weighs the same. Within a class, each image does, or each patient.
+Weighting = Literal["images", "patients"]
+
+
+class Augmentation(Value):
+    """Random changes to each training example. A volume's views all change alike."""
+
+    flip: bool = False
+    brightness: float = Field(default=0, ge=0, lt=1)  # grey levels are scaled by 1 plus or minus this
+    rotation_degrees: float = Field(default=0, ge=0)
+    shift: float = Field(default=0, ge=0, lt=1)  # as a share of the image's side
+
+
+class Recipe(Value):
+    backbone: str
+    weights: str | None = None  # pretrained: a model's name on Hugging Face, or a folder
+    epochs: int = Field(default=100, gt=0)
+    batch_size: int = Field(default=16, gt=0)  # over all GPUs together
+    learning_rate: float = Field(default=0.0001, gt=0)
+    schedule: Literal["constant", "one-cycle"] = "constant"
+    dropout: float = Field(default=0, ge=0, lt=1)
+    precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "auto"
+    weighting: Weighting = "images"
+    augmentation: Augmentation = Augmentation()
+    familiarity_margin: float = Field(default=1, ge=1)  # times the distance of most held-out scans
+    split: SplitRules = SplitRules()
+
+
+class ModalityChanges(Value):
+    """Where one modality's networks are fitted differently from the others'."""
+
+    epochs: int | None = Field(default=None, gt=0)
+    augmentation: Augmentation | None = None
+
+
+class Heads(Value):
+    """Light heads on a backbone that stays as it is."""
+
+    stages: tuple[int, ...] = Field(default=(8,), min_length=1)
+    penalties: tuple[PositiveFloat, ...] = Field(default=(0.001, 0.01, 0.1, 1), min_length=1)
+    most_images: int = Field(default=10_000, ge=100)  # per modality, drawn evenly from the patients
+
+
+class ImageRecipe(Recipe):
+    preparation: ImagePreparation = ImagePreparation()
+    members: int = Field(default=1, gt=0)  # networks in an ensemble
+    heads: Heads | None = None  # without them, whole networks are fitted
+    faf: ModalityChanges = ModalityChanges()
+    ir: ModalityChanges = ModalityChanges()
+    oct: ModalityChanges = ModalityChanges()
+
+    def for_modality(self, modality: str) -> Self:
+        changes = {key: value for key, value in getattr(self, modality) if value is not None}
+        return self.model_copy(update=changes)
+
+    @model_validator(mode="after")
+    def _refuse_keys_without_effect(self) -> Self:
+        fields = type(self).model_fields
+        if self.heads and (idle := [key for key in _WHOLE_ONLY if getattr(self, key) != fields[key].default]):
+            raise ValueError(f"A recipe with [heads] leaves its backbone alone. Remove {', '.join(idle)}")
+        return self
+
+
+_WHOLE_ONLY = (
+    *("epochs", "batch_size", "learning_rate", "schedule", "dropout", "precision", "augmentation"),
+    *("faf", "ir", "oct"),
+)
+
+
+class GeneRecipe(ImageRecipe):
+    coverage: Probability = 0.9
+
+
+class MacTelRecipe(Recipe):
+    preparation: ViewPreparation = ViewPreparation()
+    pooling: tuple[int, int] = (1, 1)  # the rows and columns that are averaged before the backbone
+    ordinal: bool = False  # also fit the last feature layer to lie along the grades, unlike the paper
+    umap_learning_rate: float = Field(default=1, gt=0)  # a small one keeps separate islands in their order
+    least_scale_correlation: float = 0.7  # Spearman's, with held-out grades; a worse scale is refused
