@@ -72,6 +72,7 @@ class GeneCalibration(Value):
     coverage: Probability
     set_threshold: Probability | None  # the least probability in a set; none from too few patients
     patients: int
+    visits: int | None = Field(default=1, ge=1)  # each patient's latest so many were read; none for all
 
 
 class TaskManifest(Value):

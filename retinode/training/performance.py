@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import binomtest
 
 from retinode.findings import SHORTLIST_LENGTH, Figure, Modality
-from retinode.inference.calibration import calibrate
-from retinode.manifest import GeneCalibration, combination
+from retinode.manifest import GeneCalibration
 from retinode.training.calibration import IRD
-from retinode.training.scoring import Scored, ScoredPatients, patient_scores
+from retinode.training.evaluation.bootstrap import exact
+from retinode.training.evaluation.metrics import ranks, top_ks
+from retinode.training.scoring import Scored, ScoredPatients, served
 
 
 def share(name: str, hits: NDArray[np.bool_], patients: int | None = None) -> Figure:
@@ -18,26 +18,43 @@ def share(name: str, hits: NDArray[np.bool_], patients: int | None = None) -> Fi
     value = float(hits.mean())
     if patients is not None and patients != len(hits):
         return Figure(name=name, value=value, patients=patients)
-    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci()
-    return Figure(name=name, value=value, interval=(float(low), float(high)), patients=len(hits))
+    interval = exact(int(hits.sum()), len(hits)).interval
+    return Figure(name=name, value=value, interval=interval, patients=len(hits))
 
 
 def gene_figures(
     images: Mapping[Modality, Scored], calibrations: Mapping[str, GeneCalibration]
 ) -> tuple[Figure, ...]:
-    """For the patients who have every modality, ranked as they would be served."""
-    patients = patient_scores(images)
-    probabilities = calibrate(patients.scores, calibrations[combination(images)])
-    found = np.argsort(-probabilities, axis=1, kind="stable") == patients.labels[:, None]
-    return tuple(share(f"top-{k} accuracy", found[:, :k].any(axis=1)) for k in (1, SHORTLIST_LENGTH))
+    """Every patient, ranked as they would be served from the modalities that they have."""
+    by_modality = {modality: scored.by_patient() for modality, scored in images.items()}
+    label_of = {patient: label for each in images.values() for patient, label in each.label_of().items()}
+    if not label_of:
+        return ()
+    probabilities = np.array(
+        [
+            served(
+                {name: each[patient] for name, each in by_modality.items() if patient in each}, calibrations
+            )
+            for patient in label_of
+        ]
+    )
+    rank = ranks(probabilities, np.array(list(label_of.values())))
+    return tuple(share(f"top-{k} accuracy", rank <= k) for k in quoted_ks(probabilities.shape[1]))
+
+
+def quoted_ks(classes: int) -> list[int]:
+    return [k for k in top_ks(classes) if k in (1, SHORTLIST_LENGTH)]
 
 
 def screener_figures(patients: ScoredPatients, threshold: float) -> tuple[Figure, ...]:
     suggested, has_ird = patients.scores[:, IRD] >= threshold, patients.labels == IRD
-    return share("sensitivity", suggested[has_ird]), share("specificity", ~suggested[~has_ird])
+    hits = {"sensitivity": suggested[has_ird], "specificity": ~suggested[~has_ird]}
+    return tuple(share(name, each) for name, each in hits.items() if len(each))
 
 
 def mactel_figures(volumes: Scored) -> tuple[Figure, ...]:
+    if not len(volumes.labels):
+        return ()
     error = np.abs(volumes.probabilities.mean(axis=1).argmax(axis=1) - volumes.labels)
     patients = len(np.unique(volumes.patients))
     return share("exact grade", error == 0, patients), share("within one grade", error <= 1, patients)

@@ -6,11 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retinode.bundle import Bundle
 from retinode.findings import Modality
+from retinode.inference.engine import Engine
+from retinode.inference.models import ScreenerModel
 from retinode.training.calibration import calibrate_genes, log_prior, screener_threshold
 from retinode.training.examples import UNLISTED
-from retinode.training.performance import screener_figures, share
-from retinode.training.scoring import Scored, ScoredPatients, patient_scores
+from retinode.training.performance import gene_figures, screener_figures, share
+from retinode.training.scoring import Scored, ScoredPatients, patient_scores, score_examples
 
 
 def scored(second_class, labels, patients):
@@ -38,7 +41,7 @@ def test_each_combination_is_calibrated_on_the_patients_who_have_it():
     }
     calibrations = calibrate_genes(images, np.zeros(2), 0.9)
     counts = {name: each.patients for name, each in calibrations.items()}
-    assert counts == {"faf": 40, "ir": 30, "oct": 5, "faf+ir": 10, "faf+oct": 5}
+    assert counts == {"faf": 40, "ir": 30, "faf+ir": 10}
 
 
 def test_the_prior_counts_patients_and_not_images(write_examples):
@@ -59,6 +62,32 @@ def test_overlapping_scores_get_the_best_threshold_and_its_figures():
     assert threshold == pytest.approx(0.4)
     figures = [(each.name, each.value, each.patients) for each in screener_figures(patients, threshold)]
     assert figures == [("sensitivity", 0.8, 5), ("specificity", 0.75, 4)]
+
+
+@pytest.mark.parametrize(("others", "ird"), [([0.1], []), ([], [0.9]), ([0.9], [0.1])])
+def test_patients_who_show_no_cut_leave_the_threshold_even(others, ird):
+    assert screener_threshold(screened(others, ird)) == 0.5
+
+
+def test_figures_count_patients_who_lack_a_modality_and_skip_a_top_five_of_two_classes():
+    images = {
+        Modality.FAF: scored([0.8, 0.8], [1, 0], [1, 2]),
+        Modality.IR: scored([0.1, 0.7], [0, 1], [2, 3]),
+    }
+    figures = gene_figures(images, {})
+    assert [(each.name, each.value, each.patients) for each in figures] == [("top-1 accuracy", 1, 3)]
+
+
+def test_no_held_out_patients_give_no_figures_and_no_calibration(write_examples):
+    bundle = Bundle.open("demo")
+    model = ScreenerModel.load(bundle, bundle.manifest.screener, Engine())
+    size = model.manifest.preparation.size
+    nobody = write_examples(np.zeros((1, size, size), np.uint8), [UNLISTED]).listed()
+
+    images = {Modality.FAF: score_examples(model.classifier.networks, nobody)}
+
+    assert calibrate_genes(images, np.zeros(2), 0.9) == {}
+    assert gene_figures(images, {}) == screener_figures(patient_scores(images), 0.5) == ()
 
 
 def test_an_interval_is_given_only_where_each_patient_counts_once():
