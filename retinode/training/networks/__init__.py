@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from retinode.errors import RetinodeError
 from retinode.training.framework import keras, tf
+from retinode.training.networks.coatnet import CoAtNet
+from retinode.training.networks.efficientnet import EfficientNet
+from retinode.training.networks.tiny import tiny, tiny_with_texture
 from retinode.training.recipes import MacTelRecipe, Recipe
 
 layers = keras.layers
@@ -14,43 +17,37 @@ ORDINAL_SHARPNESS = 3.0
 Outputs = tuple[tf.Tensor, tf.Tensor]
 
 
-def _convolutions(pixels: tf.Tensor) -> list[tf.Tensor]:
-    """Four steps, each of which halves the image."""
-    maps = [layers.Rescaling(1 / 64, offset=-1.5)(pixels[..., None])]
-    for width in (8, 16, 32, 32):
-        convolved = layers.Conv2D(width, 3, strides=2, padding="same", use_bias=False)(maps[-1])
-        maps.append(layers.ReLU()(layers.BatchNormalization(momentum=0.9)(convolved)))
-    return maps[1:]
-
-
-def _tiny(pixels: tf.Tensor) -> Outputs:
-    features = _summary(_convolutions(pixels)[-1])
+def _coatnet(pixels: tf.Tensor) -> Outputs:
+    features, _ = CoAtNet(tuple(pixels.shape[1:]))(pixels)
     return features, features
 
 
-def _tiny_with_texture(pixels: tf.Tensor) -> Outputs:
-    """Its embedding adds the early filters' mean responses, since by its class features alone a real
-    image can pass for a phantom. Their offset makes cosine distance notice size as well as direction."""
-    first, second, _, last = _convolutions(pixels)
-    features = layers.BatchNormalization(momentum=0.9)(_summary(last))
-    means = layers.Concatenate()([layers.GlobalAveragePooling2D()(maps) for maps in (first, second)])
-    texture = layers.BatchNormalization(momentum=0.9, epsilon=1e-6, center=False, scale=False)(means)
-    return features, layers.Concatenate()([features, layers.Rescaling(3, offset=8)(texture)])
+def _efficientnet(pixels: tf.Tensor, weights: str | None = None) -> Outputs:
+    maps = EfficientNet(tuple(pixels.shape[1:]), weights)(pixels)
+    features = layers.GlobalAveragePooling2D(dtype="float32")(maps[-1])
+    return features, features
 
 
-def _summary(maps: tf.Tensor) -> tf.Tensor:
-    return layers.Dense(24)(layers.Flatten()(maps))
+BACKBONES: dict[str, Callable[[tf.Tensor], Outputs]] = {
+    "coatnet0": _coatnet,
+    "efficientnet-b0": _efficientnet,
+    "tiny": tiny,
+    "tiny-texture": tiny_with_texture,
+}
 
 
-BACKBONES: dict[str, Callable[[tf.Tensor], Outputs]] = {"tiny": _tiny, "tiny-texture": _tiny_with_texture}
+def backbone(name: str, shape: tuple[int, ...], weights: str | None = None) -> keras.Model:
+    """From [N, H, W] to the features that a head reads, and the embedding by which scans are compared.
 
-
-def backbone(name: str, shape: tuple[int, ...]) -> keras.Model:
-    """From [N, H, W] to the features that a head reads, and the embedding by which scans are compared."""
+    `weights` is a model's name on Hugging Face, or a folder with its files; without it they are random.
+    For the maps of several stages, use the layer `EfficientNet` instead.
+    """
     if name not in BACKBONES:
         raise RetinodeError(f"There is no network named {name!r}. Choose from: {', '.join(BACKBONES)}.")
+    if weights and BACKBONES[name] is not _efficientnet:
+        raise RetinodeError(f"Only efficientnet-b0 takes pretrained weights; {name} starts from random ones.")
     pixels = keras.Input(shape)
-    return keras.Model(pixels, list(BACKBONES[name](pixels)))
+    return keras.Model(pixels, list(_efficientnet(pixels, weights) if weights else BACKBONES[name](pixels)))
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,8 @@ def multi_view_classifier(recipe: MacTelRecipe, shape: tuple[int, ...], classes:
 
 
 def _softmax(features: tf.Tensor, recipe: Recipe, classes: int) -> tf.Tensor:
-    return layers.Dense(classes, activation="softmax")(layers.Dropout(recipe.dropout)(features))
+    dropped = layers.Dropout(recipe.dropout)(features)
+    return layers.Dense(classes, activation="softmax", dtype="float32")(dropped)  # under mixed precision too
 
 
 def _by_position(embedding: tf.Tensor, grades: int) -> tf.Tensor:
