@@ -1,18 +1,19 @@
-"""The job of sending one stored revision to one destination."""
+"""The job of sending one stored revision to one destination, or of retracting it there."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 from sqlalchemy import Select, exists, select
-from sqlalchemy.orm import aliased
+from sqlalchemy.orm import aliased, object_session
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
-from retinode.reporting.delivery import deliver
+from retinode.reporting import delivery as kinds
+from retinode.service import ledger
 from retinode.service.logs import describe
 from retinode.service.retries import retry_later
-from retinode.service.stored_reports import read_outgoing
+from retinode.service.stored_reports import read_outgoing, read_report
 from retinode.settings.node import Settings
 from retinode.store.database import Store
 from retinode.store.tables import DeliveryRow, DeliveryState, RevisionRow, StudyRow, StudyState, now
@@ -21,17 +22,21 @@ log = structlog.get_logger()
 
 
 def _sendable() -> Select[DeliveryRow]:
-    """Nothing leaves while its study is changing or held, or before an earlier revision has."""
+    """A destination gets a study's reports and retractions in the order that they were made.
+
+    No report leaves while its study is changing or held, or before a held retraction is settled.
+    """
     earlier, earlier_revision = aliased(DeliveryRow), aliased(RevisionRow)
+    is_held_retraction = earlier.is_retraction & (earlier.state == DeliveryState.HELD)
     is_behind = exists().where(
         earlier_revision.study_id == RevisionRow.study_id,
-        earlier_revision.number < RevisionRow.number,
         earlier.revision_id == earlier_revision.id,
         earlier.destination == DeliveryRow.destination,
-        earlier.job.is_not(None),
+        earlier.id < DeliveryRow.id,
+        earlier.job.is_not(None) | (is_held_retraction & ~DeliveryRow.is_retraction),
     )
     joined = select(DeliveryRow).join(RevisionRow).join(StudyRow)
-    return joined.where(StudyRow.state.not_in([StudyState.QUEUED, StudyState.HELD]), ~is_behind)
+    return joined.where(DeliveryRow.is_retraction | (StudyRow.state == StudyState.REPORTED), ~is_behind)
 
 
 SENDABLE = _sendable()
@@ -48,24 +53,24 @@ class Courier:
             return list(session.scalars(due))
 
     def run(self, delivery_id: int, job: str) -> None:
-        with self.store.reading() as session:
-            found = session.scalar(SENDABLE.where(DeliveryRow.id == delivery_id, DeliveryRow.job == job))
-            target = found and (found.destination, found.revision)
-        if not target:
-            self.abandon(delivery_id, job, crashed=False)
-            return
-        state, reason = self._send(*target)
         with self._locked(delivery_id) as delivery:
-            if state == DeliveryState.SENT:  # a fact, even if it was superseded on the way
-                delivery.move_to(state)
+            if not self._may_go(delivery, job):
+                return
+            # Recorded first, since a crash may follow the send.
+            arrived_before, delivery.may_have_arrived = delivery.may_have_arrived, True
+            replaced = ledger.replaced_by(delivery)
+        fault = self._attempt(delivery, replaced, arrived_before)
+        with self._locked(delivery_id) as delivery:
+            if fault is None:  # a fact, even if it was superseded on the way
+                delivery.move_to(DeliveryState.SENT)
             elif delivery.job != job:
                 return
-            elif state == DeliveryState.QUEUED:
-                retry_later(delivery, reason)
-            elif delivery.revision is delivery.revision.study.revisions[-1]:
-                delivery.move_to(state, reason)
+            elif isinstance(fault, PassingFaultError):
+                retry_later(delivery, str(fault), fault.retry_after_seconds)
+            elif delivery.is_retraction or delivery.revision is delivery.revision.study.current:
+                delivery.move_to(DeliveryState.HELD, str(fault))
             else:
-                delivery.move_to(DeliveryState.SUPERSEDED, reason)
+                delivery.move_to(DeliveryState.SUPERSEDED, str(fault))
 
     def abandon(self, delivery_id: int, job: str, *, crashed: bool) -> None:
         """For a job that ended without settling its delivery. Sending again is always safe."""
@@ -73,22 +78,46 @@ class Courier:
             if delivery.job == job:
                 delivery.schedule(now())
 
-    def _send(self, name: str, revision: RevisionRow) -> tuple[DeliveryState, str]:
+    def _may_go(self, delivery: DeliveryRow, job: str) -> bool:
+        session = object_session(delivery)
+        assert session
+        if delivery.job != job:
+            return False
+        if not session.scalar(SENDABLE.where(DeliveryRow.id == delivery.id)):
+            delivery.schedule(now())
+            return False
+        # A wrong report that was sent before shadow mode began must still be withdrawn.
+        if self.settings.is_shadowed(delivery.destination) and not delivery.is_retraction:
+            delivery.move_to(DeliveryState.SHADOW, ledger.IN_SHADOW)
+            return False
+        return True
+
+    def _attempt(
+        self, delivery: DeliveryRow, replaced: RevisionRow | None, arrived_before: bool
+    ) -> RetinodeError | None:
+        def set_in_doubt(in_doubt: bool) -> None:
+            with self._locked(delivery.id) as locked:
+                locked.in_doubt, locked.may_have_arrived = in_doubt, in_doubt or arrived_before
+
         try:
-            destination = next((each for each in self.settings.destinations if each.name == name), None)
+            destination = self.settings.destination(delivery.destination)
             if destination is None:
                 raise HoldError("The destination is no longer configured. Restore it, or a rerun drops it.")
-            deliver(destination, read_outgoing(self.store.spool, revision))
-        except PassingFaultError as error:
-            return DeliveryState.QUEUED, str(error)
+            outgoing = replace(
+                read_outgoing(self.store.spool, delivery.revision),
+                replaces=replaced and read_report(self.store.spool, replaced),
+                in_doubt=delivery.in_doubt,
+                set_in_doubt=set_in_doubt,
+            )
+            (kinds.retract if delivery.is_retraction else kinds.deliver)(destination, outgoing)
         except RetinodeError as error:
-            return DeliveryState.HELD, str(error)
+            return error
         except OSError as error:
-            return DeliveryState.QUEUED, f"The report could not be read or sent ({describe(error)})."
+            return PassingFaultError(f"The report could not be read or sent ({describe(error)}).")
         except Exception as error:  # the job's boundary: one report must not stop the others
-            log.exception("delivery failed", study=revision.study_id, destination=name)
-            return DeliveryState.HELD, f"Delivery failed with {describe(error)}; the log says where."
-        return DeliveryState.SENT, ""
+            log.exception("delivery failed", study=delivery.revision.study_id, to=delivery.destination)
+            return HoldError(f"Delivery failed with {describe(error)}; the log says where.")
+        return None
 
     @contextmanager
     def _locked(self, delivery_id: int) -> Iterator[DeliveryRow]:

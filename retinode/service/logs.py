@@ -31,7 +31,9 @@ def describe(error: BaseException) -> str:
 
 def log_journal(entry: JournalRow) -> None:
     about = {name: value for name in ("revision", "destination", "detail") if (value := getattr(entry, name))}
-    level = logging.WARNING if entry.event in ("held", "delayed") else logging.INFO
+    level = (
+        logging.WARNING if entry.event.endswith(("held", "delayed", "failed", "left out")) else logging.INFO
+    )
     log.log(level, entry.event, study=entry.study_id, **about)
 
 

@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 
-from retinode.store.tables import DeliveryRow, StudyRow, now
+from retinode.store.tables import DeliveryRow, SearchRow, StudyRow, now
 
 LONGEST_DELAY_SECONDS = 300
+LONGEST_ASKED_SECONDS = 86400
 
 
 def retry_delay(failures: int) -> timedelta:
@@ -12,9 +13,10 @@ def retry_delay(failures: int) -> timedelta:
     return timedelta(seconds=min(2 ** (failures - 1), LONGEST_DELAY_SECONDS))
 
 
-def retry_later(work: StudyRow | DeliveryRow, reason: str) -> None:
+def retry_later(work: StudyRow | DeliveryRow | SearchRow, reason: str, asked_seconds: float = 0) -> None:
     if reason != work.reason:  # a long outage is one line in the journal
         work.note("delayed", reason)
     work.reason = reason
     work.attempts += 1
-    work.schedule(now() + retry_delay(work.attempts))
+    asked = timedelta(seconds=min(asked_seconds, LONGEST_ASKED_SECONDS))  # by the peer
+    work.schedule(now() + max(asked, retry_delay(work.attempts)))

@@ -7,44 +7,41 @@ the same job, so a crash, a second run or a late image cannot make a second or a
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import structlog
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import selectinload
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
-from retinode.findings import Indication
-from retinode.identity import Patient, sole_patient
-from retinode.imaging.files import read_headers
+from retinode.identity import Patient
 from retinode.inference.models import Models
 from retinode.listener.transfers import Arriving, arriving_images
-from retinode.reporting.report import Report
+from retinode.reporting.report import Report, ReportUids
+from retinode.service import ledger
 from retinode.service.logs import describe
-from retinode.service.pipeline import Analysis, analyse_study
+from retinode.service.pipeline import Analysis, History, analyse_study
+from retinode.service.priors import search_for
 from retinode.service.retries import retry_later
-from retinode.service.review import clearance
 from retinode.service.stored_reports import read_report, store_report
+from retinode.service.visits import Holdings, IdentityError, Images, all_files
 from retinode.settings.node import Settings
 from retinode.store.database import Store
-from retinode.store.tables import (
-    DeliveryRow,
-    DeliveryState,
-    InstanceRow,
-    RevisionRow,
-    StudyRow,
-    StudyState,
-    now,
-)
+from retinode.store.dependants import requeue_dependants
+from retinode.store.tables import DeliveryState, InstanceRow, Origin, RevisionRow, StudyRow, StudyState, now
 
 NOTHING_RELEVANT = "The study holds no Spectralis retinal scan, so it gets no report."
 CRASHES_THE_WORKER = "The worker stopped several times while it was analysing this study."
+REASSIGNED = "The study was sent again under another patient."
+STILL_RETRACTED = "It was retracted, and still names the same patient."
+AWAITING_PRIORS = "Its patient's earlier studies are being fetched."
 
 log = structlog.get_logger()
 
 
 class _OvertakenError(Exception):
-    """The study has changed since this job began, and a later job will see to it."""
+    """A later job will see to the study."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ class Reviser:
                 with self._settling(study_id, job) as study:
                     retry_later(study, f"The disk or database failed ({describe(error)}).")
             except RetinodeError as error:
-                self._hold(study_id, job, str(error))
+                self._hold(study_id, job, str(error), is_mixed=isinstance(error, IdentityError))
             except _OvertakenError:
                 raise
             except Exception as error:  # the job's boundary: one study must not stop the others
@@ -80,100 +77,158 @@ class Reviser:
         """For a job that ended without settling its study."""
         with suppress(_OvertakenError), self._settling(study_id, job) as study:
             if crashed:
-                _settle(study, StudyState.HELD, CRASHES_THE_WORKER)
+                study.move_to(StudyState.HELD, CRASHES_THE_WORKER)
             else:
                 study.schedule(now())
 
     def _revise(self, study_id: int, job: str) -> None:
         with self.store.reading() as session:
-            study = session.get(StudyRow, study_id)
-            if study is None or study.job != job:
-                return
-            instances = session.scalars(study.instances.select().filter_by(replaced_at=None)).all()
-            last = study.revisions[-1] if study.revisions else None
-            is_forced = last is not None and self._is_forced(study, last)
-        previous = last and read_report(self.store.spool, last)
-        analysis = self._analyse(study_id, instances)
-        if analysis is None:
-            with self._settling(study_id, job) as study:
-                _supersede(study, everything=True)
-                _settle(study, StudyState.IGNORED, NOTHING_RELEVANT)
-        elif previous and previous.fingerprint == analysis.fingerprint and not is_forced:
-            with self._settling(study_id, job) as study:
-                if self._is_forced(study, study.revisions[-1]):  # by a rerun during this analysis
-                    study.schedule(now())
-                else:
-                    self._keep_revision(study, previous)
-        else:
-            number, predecessor = (previous.revision + 1, previous.uids) if previous else (1, None)
-            report = analysis.report(number, predecessor, created=now().astimezone())
-            folder = store_report(self.store.spool, report)
-            try:
-                with self._settling(study_id, job) as study:
-                    _supersede(study, everything=bool(previous and previous.patient != report.patient))
-                    self._add_revision(study, report, folder)
-            except _OvertakenError:
-                self.store.spool.discard_revision(folder)
+            deliveries = selectinload(StudyRow.revisions).selectinload(RevisionRow.deliveries)
+            study = session.get(StudyRow, study_id, options=[deliveries])
+        if study is None or study.job != job:
+            return
+        holdings = Holdings(self.settings, self.store)
+        self._wait_until_quiet(study, job, [study])
+        instances = holdings.instances(study)
+        patient = holdings.patient(instances)
+        previous = read_report(self.store.spool, study.revisions[-1]) if study.revisions else None
+        if previous and study.current and _is_another(previous.patient, patient):
+            with self._settling(study_id, job) as locked:  # now, since the analysis may end in a hold
+                ledger.withdraw(locked, REASSIGNED)
+                requeue_dependants(locked, is_leaving=True)
+            study.current.retracted_at = now()
+        if study.retracted_from == patient.id:
+            return self._end_without_report(study, job, StudyState.RETRACTED, STILL_RETRACTED)
 
-    def _is_forced(self, study: StudyRow, last: RevisionRow) -> bool:
+        own = holdings.images(study, instances)
+        if not own.holds_retinal_scan:
+            if own.unreadable:  # they may be its retinal scans
+                count = len(own.unreadable)
+                raise HoldError(f"{count} of the study's files cannot be read. Resend it from PACS.")
+            return self._end_without_report(study, job, StudyState.IGNORED, NOTHING_RELEVANT)
+        others = [each for each in holdings.same_day(study, patient) if each.study.origin == Origin.LIVE]
+        if lead := self._lead(study, others):
+            return self._end_without_report(
+                study, job, StudyState.MERGED, f"It is reported with study {lead}, of the same visit."
+            )
+
+        is_incomplete = self._wait_for_priors(study, job, patient)
+        earlier = holdings.earlier_visits(study, patient)
+        self._wait_until_quiet(study, job, [each.study for visit in (others, *earlier) for each in visit])
+        visit = [own, *others]
+        analysis = analyse_study(
+            all_files(visit),
+            patient,
+            frozenset().union(*(each.route for each in visit)),
+            self.models,
+            self.settings,
+            history=History(list(map(all_files, earlier)), bool(self.settings.priors.source), is_incomplete),
+            left_out=[entry for each in visit for entry in each.unreadable],
+            study_uid=study.uid,
+        )
+        assert analysis
+        if previous and previous.fingerprint == analysis.fingerprint and not self._is_forced(study):
+            return self._keep_revision(study_id, job, previous)
+        return self._add_revision(own, job, _next_report(analysis, study, previous), previous, instances)
+
+    def _wait_until_quiet(self, study: StudyRow, job: str, studies: Sequence[StudyRow]) -> None:
+        """Studies that are sent together get one revision each, rather than one for each arrival."""
+        times = [self._quiet_at(each) for each in studies if each.origin == Origin.LIVE]
+        if times and max(times) > now():
+            with self._settling(study.id, job) as locked:
+                locked.schedule(max(times))
+            raise _OvertakenError
+
+    def _wait_for_priors(self, study: StudyRow, job: str, patient: Patient) -> bool:
+        """Whether some may be missing. While they are worth waiting for, the worker is free for others."""
+        if not self.settings.priors.source or (self.models.is_demonstration and not patient.is_phantom):
+            return False
+        with self._settling(study.id, job) as locked:
+            search = search_for(locked, patient, self.settings.priors)
+            if search is None or search.is_complete:
+                return False
+            deadline = search.started_at + timedelta(seconds=self.settings.priors.wait_seconds)
+            if not search.job or deadline <= now():
+                return True
+            locked.reason = AWAITING_PRIORS
+            locked.schedule(deadline)
+        raise _OvertakenError
+
+    def _lead(self, study: StudyRow, others: Sequence[Images]) -> int | None:
+        """The other study that carries this visit's report. Where two have one, the first keeps it."""
+        reported = select(RevisionRow.study_id).where(
+            RevisionRow.study_id.in_([study.id, *(each.study.id for each in others)]),
+            RevisionRow.retracted_at.is_(None),
+        )
+        with self.store.reading() as session:
+            first = session.scalar(reported.order_by(RevisionRow.study_id).limit(1))
+        return None if first == study.id else first
+
+    def _is_forced(self, study: StudyRow) -> bool:
         """A rerun makes a revision, unless it is there to get the same one out of a hold."""
-        states = {delivery.state for delivery in last.deliveries}
-        if DeliveryState.SUPERSEDED in states:  # the study was emptied, and has come back
+        if study.current is None:
             return True
-        is_same_bundle = last.bundle_hash == self.models.identity.bundle_hash
-        return study.rerun_requested and not (DeliveryState.HELD in states and is_same_bundle)
+        is_held = any(delivery.state == DeliveryState.HELD for delivery in study.current.deliveries)
+        is_same_bundle = study.current.bundle_hash == self.models.identity.bundle_hash
+        return study.rerun_requested and not (is_held and is_same_bundle)
 
-    def _analyse(self, study_id: int, instances: Sequence[InstanceRow]) -> Analysis | None:
-        patient = sole_patient([self._patient(instance) for instance in instances])
-        route = frozenset(Indication(name) for instance in instances for name in instance.route)
-        paths = [self.store.spool.root / instance.path for instance in instances]
-        if not all(path.exists() for path in paths):
-            raise HoldError("Some of the study's images are gone from the spool. Resend it from PACS.")
-        files, unreadable = read_headers(paths)
-        if unreadable:
-            log.warning("unreadable files left out", study=study_id, count=len(unreadable))
-        analysis = analyse_study(files, patient, route, self.models, self.settings)
-        if analysis is None and unreadable:  # they may be its retinal scans
-            raise HoldError(f"{len(unreadable)} of the study's files cannot be read. Resend it from PACS.")
-        return analysis
-
-    def _patient(self, instance: InstanceRow) -> Patient:
-        """The issuer is looked up now, so that a corrected configuration needs only a rerun."""
-        issuer = instance.patient["issuer"] or self.settings.issuer_for(instance.caller)
-        return Patient.model_validate(instance.patient | {"issuer": issuer})
-
-    def _add_revision(self, study: StudyRow, report: Report, folder: str) -> None:
+    def _add_revision(
+        self, own: Images, job: str, report: Report, previous: Report | None, instances: Sequence[InstanceRow]
+    ) -> None:
         revision = RevisionRow(
             number=report.revision,
             fingerprint=report.fingerprint,
             bundle_hash=report.findings.model.bundle_hash,
-            folder=folder,
+            folder=store_report(self.store.spool, report),
             created_at=report.created,
         )
-        study.revisions.append(revision)
-        study.patient_issuer = report.patient.issuer
-        _settle(study, StudyState.REPORTED, revision=revision.number)
-        for destination in self.settings.destinations:
-            delivery = DeliveryRow(destination=destination.name)
-            revision.deliveries.append(delivery)
-            delivery.move_to(*clearance(report, destination, reviewer=None))
+        try:
+            with self._settling(own.study.id, job) as study:
+                shadowed = _still_in_shadow(study, instances)
+                ledger.supersede(study, even_cleared=bool(previous and previous.patient != report.patient))
+                for entry in own.unreadable:
+                    study.note("left out", f"An image cannot be read. {entry.reason}")
+                study.revisions.append(revision)
+                study.patient_issuer, study.retracted_from = report.patient.issuer, None
+                study.move_to(StudyState.REPORTED, revision=revision.number)
+                for destination in self.settings.destinations:
+                    state = ledger.clearance(report, destination, None, self.settings)
+                    if destination.name in shadowed:
+                        state = DeliveryState.SHADOW, ledger.IN_SHADOW
+                    ledger.delivery_to(revision, destination.name).move_to(*state)
+                requeue_dependants(study)
+        except _OvertakenError:
+            self.store.spool.discard_revision(revision.folder)
 
-    def _keep_revision(self, study: StudyRow, report: Report) -> None:
-        revision = study.revisions[-1]
-        study.note("unchanged", "Nothing that the report rests on has changed.", revision=revision.number)
-        destinations = {destination.name: destination for destination in self.settings.destinations}
-        for delivery in revision.deliveries:
-            if study.rerun_requested and delivery.state == DeliveryState.HELD:
-                if destination := destinations.get(delivery.destination):
-                    delivery.move_to(*clearance(report, destination, revision.reviewer))
-                else:
-                    delivery.move_to(DeliveryState.DROPPED, "The destination is no longer configured.")
-        study.state, study.rerun_requested = StudyState.REPORTED, False
-        study.settle()
-
-    def _hold(self, study_id: int, job: str, reason: str) -> None:
+    def _keep_revision(self, study_id: int, job: str, report: Report) -> None:
         with self._settling(study_id, job) as study:
-            _settle(study, StudyState.HELD, reason)
+            if self._is_forced(study):  # by a rerun during this analysis
+                study.schedule(now())
+                return
+            revision = study.revisions[-1]
+            study.note("unchanged", "Nothing that the report rests on has changed.", revision=revision.number)
+            for delivery in revision.deliveries:
+                if study.rerun_requested and delivery.state == DeliveryState.HELD:
+                    if destination := self.settings.destination(delivery.destination):
+                        delivery.move_to(
+                            *ledger.clearance(report, destination, revision.reviewer, self.settings)
+                        )
+                    else:
+                        delivery.move_to(DeliveryState.DROPPED, "The destination is no longer configured.")
+            study.state, study.rerun_requested = StudyState.REPORTED, False
+            study.settle()
+
+    def _end_without_report(self, study: StudyRow, job: str, state: StudyState, reason: str) -> None:
+        with self._settling(study.id, job) as locked:
+            if locked.current or state == StudyState.MERGED:
+                requeue_dependants(locked, is_leaving=state != StudyState.MERGED)
+            ledger.withdraw(locked, reason)
+            locked.move_to(state, reason)
+
+    def _hold(self, study_id: int, job: str, reason: str, *, is_mixed: bool = False) -> None:
+        with self._settling(study_id, job) as study:
+            study.move_to(StudyState.HELD, reason)
+            study.is_mixed = is_mixed
 
     @contextmanager
     def _settling(self, study_id: int, job: str) -> Iterator[StudyRow]:
@@ -190,20 +245,29 @@ class Reviser:
     def _arriving(self) -> list[Arriving]:
         return arriving_images(self.store.spool.incoming, self.settings.listener.idle_timeout_seconds)
 
+    def _quiet_at(self, study: StudyRow) -> datetime:
+        return study.last_received_at + timedelta(seconds=self.settings.listener.quiet_seconds)
+
     def _is_delayed(self, study: StudyRow, arriving: Sequence[Arriving]) -> bool:
-        quiet_at = study.last_received_at + timedelta(seconds=self.settings.listener.quiet_seconds)
-        return any(image.delays(study.uid, quiet_at) for image in arriving)
+        return any(image.delays(study.uid, self._quiet_at(study)) for image in arriving)
 
 
-def _settle(study: StudyRow, state: StudyState, reason: str = "", **about: int) -> None:
-    study.state, study.rerun_requested = state, False
-    study.settle(reason)
-    study.note(state, reason, **about)
+def _is_another(reported: Patient, patient: Patient) -> bool:
+    """A corrected name or birth date, or an issuer that was missing, leaves it the same patient."""
+    return reported.id != patient.id or len({reported.issuer, patient.issuer} - {""}) > 1
 
 
-def _supersede(study: StudyRow, *, everything: bool) -> None:
-    """What was cleared to go still goes first, as the next revision cites it; but not to another patient."""
-    unsent = {DeliveryState.WAITING, DeliveryState.HELD, *([DeliveryState.QUEUED] if everything else [])}
-    for delivery in study.deliveries:
-        if delivery.state in unsent:
-            delivery.move_to(DeliveryState.SUPERSEDED)
+def _next_report(analysis: Analysis, study: StudyRow, previous: Report | None) -> Report:
+    """A retracted report is not cited, as it may be another patient's. Its UIDs are still never used again."""
+    number, last = (previous.revision + 1, previous.uids) if previous else (1, None)
+    report = analysis.report(number, last if study.current else None, created=now().astimezone())
+    uids = ReportUids.derive(report.fingerprint, report.findings.model.bundle_hash, last)
+    return report.model_copy(update={"uids": uids})
+
+
+def _still_in_shadow(study: StudyRow, instances: Sequence[InstanceRow]) -> set[str]:
+    """Where a report was kept in shadow, only new images or a rerun bring its study out, not new priors."""
+    last = study.current
+    if last is None or study.rerun_requested or any(each.received_at > last.created_at for each in instances):
+        return set()
+    return {each.destination for each in last.deliveries if each.state == DeliveryState.SHADOW}

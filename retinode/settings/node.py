@@ -15,6 +15,7 @@ from retinode.errors import RetinodeError
 from retinode.findings import Indication
 from retinode.settings.destinations import Destination
 from retinode.settings.listener import IncomingTitle, ListenerSettings
+from retinode.settings.priors import PriorsSettings
 from retinode.settings.routes import DEFAULT_ROUTES
 from retinode.settings.selection import SelectionSettings
 from retinode.values import Value
@@ -36,6 +37,8 @@ class Settings(Value):
     listener: ListenerSettings = ListenerSettings()
     routes: dict[IncomingTitle, Route] = Field(DEFAULT_ROUTES, min_length=1)
     selection: SelectionSettings = SelectionSettings()
+    priors: PriorsSettings = PriorsSettings()
+    shadow: bool = False  # analyse everything, and send nothing
     destinations: tuple[Destination, ...] = ()
 
     @model_validator(mode="after")
@@ -45,6 +48,12 @@ class Settings(Value):
             if names.count(name) > 1:
                 raise ValueError(f'Two destinations are named "{name}". Give each its own name')
         return self
+
+    def destination(self, name: str) -> Destination | None:
+        return next((each for each in self.destinations if each.name == name), None)
+
+    def is_shadowed(self, name: str) -> bool:
+        return self.shadow or any(each.shadow for each in self.destinations if each.name == name)
 
     def issuer_for(self, caller: str) -> str:
         """Who issued the patient IDs in a caller's images, where they do not say."""

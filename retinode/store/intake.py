@@ -8,11 +8,15 @@ from sqlalchemy import select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
+from retinode.errors import RetinodeError
 from retinode.findings import Indication
 from retinode.identity import Patient, Study
 from retinode.settings.node import Settings
 from retinode.store.database import Store
-from retinode.store.tables import InstanceRow, StudyRow, StudyState, now
+from retinode.store.dependants import requeue_dependants
+from retinode.store.tables import InstanceRow, Origin, RequestRow, StudyRow, StudyState, now
+
+REQUEST_LIFETIME = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -25,37 +29,75 @@ class Arrival:
     patient: Patient  # with no issuer but its header's
     caller: str
     called: str
-    route: frozenset[Indication]
+    route: frozenset[Indication]  # empty for an image that the node fetched
+
+
+class UnwantedImageError(RetinodeError):
+    """PACS returned an image that is not what the node asked for."""
 
 
 def record_arrival(store: Store, arrival: Arrival, settings: Settings) -> None:
-    """Keep the image and restart its study's quiet period, durably."""
+    """Keep the image durably and, for a live study, restart its quiet period."""
+    issuer = arrival.patient.issuer or settings.issuer_for(arrival.caller)
     with store.writing() as session:
-        study = _lock_or_create_study(session, arrival.study.uid)
+        origin = Origin.LIVE if arrival.route else _requested_as(session, arrival, issuer)
+        study = _lock_or_create_study(session, arrival.study.uid, origin)
         # Under the lock, so that the worker sees the image either as arriving or as recorded.
         path = store.spool.keep_image(arrival.path, study.uid, arrival.sha256)
-        if study.job is None:
+        if origin == Origin.LIVE and (study.job is None or study.reason):
+            study.origin, study.sendings = origin, study.sendings + 1
             study.note("received", f"From {arrival.caller}, for {arrival.called}.")
-        _record_instance(session, study, arrival, path, (store.spool.root / path).stat().st_size)
-        study.patient_issuer = arrival.patient.issuer or settings.issuer_for(arrival.caller)
+        elif not study.sendings:
+            study.sendings = 1
+            study.note("fetched", f"From {arrival.caller}, as {origin}.")
+        _record_instance(session, study, arrival, origin, path, (store.spool.root / path).stat().st_size)
+        if study.origin == Origin.LIVE and study.patient_id != arrival.patient.id:
+            requeue_dependants(study, is_leaving=True)
+        study.patient_issuer = issuer
         study.patient_id, study.patient_name = arrival.patient.id, arrival.patient.name
-        study.date, study.accession_number = arrival.study.date, arrival.study.accession_number
-        study.state, study.reason, study.last_received_at = StudyState.QUEUED, "", now()
-        study.schedule(study.last_received_at + timedelta(seconds=settings.listener.quiet_seconds))
+        study.date = arrival.study.date or study.date
+        study.accession_number, study.last_received_at = arrival.study.accession_number, now()
+        if study.origin == Origin.LIVE:
+            study.requeue(study.last_received_at + timedelta(seconds=settings.listener.quiet_seconds))
 
 
-def _lock_or_create_study(session: Session, uid: str) -> StudyRow:
+def _requested_as(session: Session, arrival: Arrival, issuer: str) -> Origin:
+    unanswered = select(RequestRow).filter_by(study_uid=arrival.study.uid, is_complete=False)
+    requests = session.scalars(unanswered.where(RequestRow.asked_at > now() - REQUEST_LIFETIME)).all()
+    if not requests:
+        raise UnwantedImageError("The node has not asked for this study.")
+    patient = arrival.patient.model_copy(update={"issuer": issuer})
+    for request in requests:
+        if fits(patient, Patient.model_validate(request.patient)):
+            return request.origin
+    raise UnwantedImageError("The image is not of the patient who was asked for.")
+
+
+def fits(patient: Patient, wanted: Patient) -> bool:
+    """An issuer or birth date that is not known of the wanted patient cannot be checked."""
+    return (
+        patient.id == wanted.id
+        and wanted.issuer in ("", patient.issuer)
+        and wanted.birth_date in ("", patient.birth_date)
+    )
+
+
+def _lock_or_create_study(session: Session, uid: str, origin: Origin) -> StudyRow:
     locked = select(StudyRow).filter_by(uid=uid).with_for_update()
     if study := session.scalar(locked):
         return study
     # Another association may be creating it too.
     dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
-    values = {"uid": uid, "state": StudyState.QUEUED, "first_received_at": now(), "last_received_at": now()}
-    session.execute(dialect.insert(StudyRow).values(values).on_conflict_do_nothing())
+    row = dialect.insert(StudyRow).values(
+        uid=uid, state=StudyState.FETCHED, origin=origin, first_received_at=now(), last_received_at=now()
+    )
+    session.execute(row.on_conflict_do_nothing())
     return session.scalars(locked).one()
 
 
-def _record_instance(session: Session, study: StudyRow, arrival: Arrival, path: str, size: int) -> None:
+def _record_instance(
+    session: Session, study: StudyRow, arrival: Arrival, origin: Origin, path: str, size: int
+) -> None:
     earlier = session.scalars(
         select(InstanceRow).filter_by(study_id=study.id, sop_instance_uid=arrival.sop_instance_uid)
     ).all()
@@ -67,13 +109,16 @@ def _record_instance(session: Session, study: StudyRow, arrival: Arrival, path: 
             sha256=arrival.sha256,
             path=path,
             size=size,
+            origin=origin,
             caller=arrival.caller,
             patient=arrival.patient.model_dump(),
             received_at=now(),
         )
         study.instances.add(instance)
     instance.route = sorted({*map(str, arrival.route), *(name for row in earlier for name in row.route)})
-    instance.replaced_at = None
+    instance.sending, instance.replaced_at = study.sendings, None
+    if origin == Origin.LIVE:
+        instance.origin = origin
     for row in earlier:
         if row is not instance and row.replaced_at is None:
             row.replaced_at = now()

@@ -25,11 +25,22 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+class Origin(StrEnum):
+    """Why an image is here. Only a live one starts a report."""
+
+    LIVE = "live"
+    PRIOR = "prior"
+    BACKFILL = "backfill"
+
+
 class StudyState(StrEnum):
     QUEUED = "queued"  # in its quiet period, or being analysed
     HELD = "held"
     REPORTED = "reported"  # its last revision is current
     IGNORED = "ignored"  # it holds no Spectralis retinal scan
+    MERGED = "merged"  # another study of its visit carries the report
+    RETRACTED = "retracted"  # by an operator
+    FETCHED = "fetched"  # and never sent live
 
 
 class DeliveryState(StrEnum):
@@ -39,6 +50,7 @@ class DeliveryState(StrEnum):
     SENT = "sent"
     SUPERSEDED = "superseded"  # before it was sent
     DROPPED = "dropped"  # by an operator
+    SHADOW = "shadow"  # and so never sent, unless an operator asks
 
 
 class _UtcTime(TypeDecorator[datetime]):
@@ -112,7 +124,11 @@ class StudyRow(Work):
 
     uid: Mapped[str] = mapped_column(unique=True)
     state: Mapped[StudyState] = mapped_column(index=True)
+    origin: Mapped[Origin]  # live, once any of its images is
     rerun_requested: Mapped[bool] = mapped_column(default=False)
+    is_mixed: Mapped[bool] = mapped_column(default=False)  # why it was last held
+    retracted_from: Mapped[str | None]  # a patient ID that an operator has said it does not belong to
+    sendings: Mapped[int] = mapped_column(default=0)  # runs of arrivals, with an analysis between each
     first_received_at: Mapped[datetime]
     last_received_at: Mapped[datetime]
     # For finding a study. Whose it is gets decided from all of its instances.
@@ -127,12 +143,26 @@ class StudyRow(Work):
     revisions: Mapped[list["RevisionRow"]] = relationship(
         back_populates="study", order_by="RevisionRow.number", passive_deletes=True
     )
+    search: Mapped["SearchRow | None"] = relationship(back_populates="study", passive_deletes=True)
+
+    @property
+    def current(self) -> "RevisionRow | None":
+        return self.revisions[-1] if self.revisions and not self.revisions[-1].retracted_at else None
 
     @property
     def deliveries(self) -> list["DeliveryRow"]:
         return [delivery for revision in self.revisions for delivery in revision.deliveries]
 
-    def note(self, event: str, detail: str = "", **about: str | int) -> None:
+    def requeue(self, due_at: datetime | None = None) -> None:
+        self.state, self.reason = StudyState.QUEUED, ""
+        self.schedule(due_at or now())
+
+    def move_to(self, state: StudyState, reason: str = "", **about: str | int) -> None:
+        self.state, self.rerun_requested, self.is_mixed = state, False, False
+        self.settle(reason)
+        self.note(state, reason, **about)
+
+    def note(self, event: str, detail: str = "", **about: str | int | None) -> None:
         """Add to the journal. `about` may name a revision, a destination and a person."""
         self.journal.add(JournalRow(at=now(), event=event, detail=detail, **about))
 
@@ -150,10 +180,12 @@ class InstanceRow(Row):
     path: Mapped[str]  # in the spool
     size: Mapped[int] = mapped_column(BigInteger)
     caller: Mapped[str]
+    origin: Mapped[Origin]
+    sending: Mapped[int]  # the study's last one that held it
     route: Mapped[list[str]]  # every indication that it was sent for
     patient: Mapped[dict[str, Any]]  # as its header says, so the issuer is usually empty
     received_at: Mapped[datetime]
-    replaced_at: Mapped[datetime | None]
+    replaced_at: Mapped[datetime | None]  # or set aside
 
 
 class RevisionRow(Row):
@@ -168,6 +200,7 @@ class RevisionRow(Row):
     created_at: Mapped[datetime]
     reviewer: Mapped[str | None]
     released_at: Mapped[datetime | None]
+    retracted_at: Mapped[datetime | None]
 
     study: Mapped[StudyRow] = relationship(back_populates="revisions")
     deliveries: Mapped[list["DeliveryRow"]] = relationship(
@@ -176,12 +209,17 @@ class RevisionRow(Row):
 
 
 class DeliveryRow(Work):
+    """The sending of one revision to one destination, or its retraction there."""
+
     __tablename__ = "deliveries"
-    __table_args__ = (UniqueConstraint("revision_id", "destination"),)
+    __table_args__ = (UniqueConstraint("revision_id", "destination", "is_retraction"),)
 
     revision_id: Mapped[int] = mapped_column(ForeignKey("revisions.id", ondelete="CASCADE"))
     destination: Mapped[str]
+    is_retraction: Mapped[bool]
     state: Mapped[DeliveryState] = mapped_column(index=True)
+    may_have_arrived: Mapped[bool] = mapped_column(default=False)  # in whole or in part
+    in_doubt: Mapped[bool] = mapped_column(default=False)  # a write that must not be repeated is unanswered
     sent_at: Mapped[datetime | None]
 
     revision: Mapped[RevisionRow] = relationship(back_populates="deliveries")
@@ -192,11 +230,51 @@ class DeliveryRow(Work):
         if state == DeliveryState.QUEUED:
             self.schedule(now())
         elif state == DeliveryState.SENT:
-            self.sent_at = now()
+            self.sent_at, self.may_have_arrived, self.in_doubt = now(), True, False
         self.note(state, reason)
 
     def note(self, event: str, detail: str = "") -> None:
+        event = f"retraction {event}" if self.is_retraction else event
         self.revision.study.note(event, detail, revision=self.revision.number, destination=self.destination)
+
+
+class SearchRow(Work):
+    """The fetching of one study's priors."""
+
+    __tablename__ = "searches"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), unique=True)
+    question: Mapped[str]  # a hash; when it changes, PACS is asked again
+    patient: Mapped[dict[str, Any]]
+    started_at: Mapped[datetime]
+    is_complete: Mapped[bool]
+
+    study: Mapped[StudyRow] = relationship(back_populates="search")
+
+    def note(self, event: str, detail: str = "") -> None:
+        self.study.note(f"priors {event}", detail)
+
+
+class RequestRow(Row):
+    """A study that the node has asked PACS for. No other is accepted without a route."""
+
+    __tablename__ = "requests"
+
+    study_uid: Mapped[str] = mapped_column(index=True)
+    origin: Mapped[Origin]
+    patient: Mapped[dict[str, Any]]  # whose it must be
+    asked_at: Mapped[datetime]
+    is_complete: Mapped[bool] = mapped_column(default=False)
+
+
+class ResultRow(Row):
+    """A backfilled visit's line of results, kept so that a backfill can resume."""
+
+    __tablename__ = "results"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), index=True)
+    basis: Mapped[str]  # a hash of the images, the route and the bundle
+    cells: Mapped[dict[str, Any]]
 
 
 class JournalRow(Row):

@@ -1,125 +1,26 @@
 """The worker's jobs, run by hand: the real store, models, reports and peers, without the job engine."""
 
 import os
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from copy import deepcopy
 from datetime import timedelta
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from pydicom.uid import generate_uid
-from sqlalchemy import update
 
-from retinode.bundle import Bundle
 from retinode.errors import RetinodeError
-from retinode.identity import Patient
 from retinode.imaging.phantoms import Phantom, make_study
-from retinode.inference.models import Models
 from retinode.reporting.report import Format
-from retinode.service import actions, revisions
-from retinode.service.deliveries import Courier
+from retinode.service import actions, deliveries, revisions
 from retinode.service.overview import list_studies, study_history
 from retinode.service.retries import retry_delay
-from retinode.service.revisions import Reviser
-from retinode.service.stand_ins import ehr_stand_in, pacs_stand_in
 from retinode.settings.node import Settings
-from retinode.store.database import Store
-from retinode.store.tables import DeliveryRow, StudyRow, now
-from tests.support.bundles import clinical_bundle
-from tests.support.instances import arrive, instance
+from retinode.store.tables import now
+from tests.support.instances import instance
 from tests.support.outside import free_port
 from tests.support.postgresql import postgresql
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    clinical = clinical_bundle(tmp_path_factory.mktemp("bundles") / "clinical")
-    return SimpleNamespace(
-        demo=Models.load(Bundle.open("demo"), "cpu"), clinical=Models.load(clinical, "cpu")
-    )
-
-
-@pytest.fixture(scope="module")
-def eyes():
-    return list(make_study(Phantom(0, "ABCA4"), modalities=["faf"]).values())
-
-
-@pytest.fixture
-def right(eyes):
-    return deepcopy(eyes[0])
-
-
-@pytest.fixture
-def left(eyes):
-    return deepcopy(eyes[1])
-
-
-class Site:
-    """A node with a bundle that stands for a real one, between a PACS and an EHR."""
-
-    def __init__(self, settings, store, models, pacs, ehr):
-        self.settings, self.store, self.models, self.pacs, self.ehr = settings, store, models, pacs, ehr
-
-    def configure(self, **changes):
-        self.settings = self.settings.model_copy(update=changes)
-
-    def change(self, name, **changes):
-        each = (d.model_copy(update=changes) if d.name == name else d for d in self.settings.destinations)
-        self.configure(destinations=tuple(each))
-
-    @property
-    def reviser(self):
-        return Reviser(self.settings, self.store, self.models)
-
-    @property
-    def courier(self):
-        return Courier(self.settings, self.store)
-
-    def receive(self, *images, **how):
-        arrive(self.store, self.settings, *images, **how)
-
-    def analyse(self):
-        for study in self.reviser.ready(10):
-            self.reviser.run(study.id, study.job)
-
-    def work(self, *images, **how):
-        """Receive, then give each job one try without waiting for its back-off. Returns the overview."""
-        self.receive(*images, **how)
-        with self.store.writing() as session:
-            for table in (StudyRow, DeliveryRow):
-                session.execute(update(table).where(table.job.is_not(None)).values(due_at=now()))
-        self.analyse()
-        tried = set()
-        while ready := [delivery for delivery in self.courier.ready(10) if delivery.id not in tried]:
-            tried.add(ready[0].id)
-            self.courier.run(ready[0].id, ready[0].job)
-        return list_studies(self.store)[0]
-
-    @property
-    def srs(self):
-        return [each for each in self.pacs.instances if each.Modality == "SR"]
-
-
-def states(study):
-    return [{each.destination: each.state for each in revision.deliveries} for revision in study.revisions]
-
-
-@contextmanager
-def open_site(models, image, **settings):
-    with pacs_stand_in() as pacs, ehr_stand_in([Patient.from_header(image, "HOSPITAL")]) as ehr:
-        destinations = (pacs.destination, ehr.destination)
-        settings = Settings(
-            issuer="HOSPITAL", listener={"quiet_seconds": 0}, destinations=destinations, **settings
-        )
-        with Store.open(settings) as store:
-            yield Site(settings, store, models.clinical, pacs, ehr)
-
-
-@pytest.fixture
-def site(tmp_path, models, right):
-    with open_site(models, right, data_dir=tmp_path) as site:
-        yield site
+from tests.support.site import open_site, states
 
 
 def test_pacs_gets_the_report_at_once_and_the_ehr_only_after_review(site, right):
@@ -231,7 +132,7 @@ def test_mixed_identities_hold_the_study_until_a_corrected_resend(site, right, l
 def test_the_same_id_from_callers_with_other_issuers_is_another_patient(site, right, left):
     site.configure(caller_issuers={"CLINIC": "ELSEWHERE"})
     site.receive(right)
-    assert "disagree on the patient ID" in site.work(left, caller="CLINIC").reason
+    assert "who issued the patient ID" in site.work(left, caller="CLINIC").reason
 
 
 def test_an_unsent_report_never_goes_to_a_patient_who_was_corrected_away(site, right):
@@ -251,6 +152,7 @@ def test_without_an_issuer_nothing_goes_to_the_ehr(site, right):
     study = site.work(right)
     assert (states(study), site.ehr.transactions) == ([{"pacs": "sent", "ehr": "held"}], [])
     assert "Set issuer" in study.reason
+    assert "rerun" in study.reason
     site.configure(issuer="HOSPITAL")
     actions.rerun(site.store, "1")
     assert site.work().status == "sent"
@@ -305,8 +207,9 @@ def test_a_crash_after_sending_and_before_recording_files_nothing_twice(site, ri
     site.change("ehr", release="auto")
     site.receive(right)
     site.analyse()
+    deliver = deliveries.kinds.deliver
     with monkeypatch.context() as patch:
-        patch.setattr(site.store, "writing", lambda: exit("killed"))
+        patch.setattr(deliveries.kinds, "deliver", lambda *given: deliver(*given) or exit("killed"))
         for delivery in site.courier.ready(10):
             with pytest.raises(SystemExit):
                 site.courier.run(delivery.id, delivery.job)
@@ -354,7 +257,7 @@ def test_a_full_disk_delays_a_study_and_an_unforeseen_error_holds_it_without_its
         patch.setattr(os, "fsync", lambda _: fail(OSError(28, "Secret")))
         study = site.work()
         assert (study.status, "No space left" in study.reason) == ("queued", True)
-        patch.setattr(revisions, "analyse_study", lambda *_: fail(KeyError("Secret")))
+        patch.setattr(revisions, "analyse_study", lambda *_, **__: fail(KeyError("Secret")))
         study = site.work()
         assert (study.status, study.reason) == ("held", "Analysis failed with KeyError; the log says where.")
     actions.rerun(site.store, "1")

@@ -98,7 +98,11 @@ def test_a_nul_in_a_name_does_not_lose_the_image(store, settings):
 def test_database_errors_do_not_quote_patient_data(store):
     names = dict.fromkeys(("sop_instance_uid", "sop_class_uid", "sha256", "path", "caller"), "Secret")
     with pytest.raises(IntegrityError) as raised, store.writing() as session:
-        session.add(InstanceRow(study_id=0, size=0, route=[], patient={}, received_at=now(), **names))
+        session.add(
+            InstanceRow(
+                study_id=0, size=0, sending=1, origin="live", route=[], patient={}, received_at=now(), **names
+            )
+        )
     assert "Secret" not in str(raised.value)
 
 

@@ -45,9 +45,9 @@ def studies(
 def _print_studies(found: "list[StudyOverview]") -> None:
     """Reasons get lines of their own, so that a command in one can be copied whole."""
     row = "{:>6}  {}  {:<19}  {:<16}  {:>6}  {:>8}".format
-    typer.secho(row("Study", "Status  ", "Received", "Patient ID", "Images", "Revision"), bold=True)
+    typer.secho(row("Study", "Status   ", "Received", "Patient ID", "Images", "Revision"), bold=True)
     for study in found:
-        status = typer.style(f"{study.status:<8}", fg=COLOURS.get(study.status))
+        status = typer.style(f"{study.status:<9}", fg=COLOURS.get(study.status))
         patient = "".join(letter if letter.isprintable() else "?" for letter in study.patient_id)
         received = _local(study.last_received_at)
         typer.echo(row(study.id, status, received, patient, study.images, len(study.revisions) or "-"))
@@ -60,7 +60,8 @@ def _print_studies(found: "list[StudyOverview]") -> None:
 def _print_history(study: "StudyHistory") -> None:
     typer.echo(f"\nUID: {study.uid}")
     for revision in study.revisions:
-        typer.echo(f"Revision {revision.number}: {revision.folder}")
+        retracted = " (retracted)" if revision.retracted_at else ""
+        typer.echo(f"Revision {revision.number}{retracted}: {revision.folder}")
     typer.echo()
     for entry in study.journal:
         about = (
@@ -69,7 +70,7 @@ def _print_history(study: "StudyHistory") -> None:
             entry.person and f"by {entry.person}",
         )
         line = ": ".join(filter(None, (" ".join(filter(None, about)), entry.detail)))
-        typer.echo(f"{_local(entry.at)}  {entry.event:<10}  {line}".rstrip())
+        typer.echo(f"{_local(entry.at)}  {entry.event:<17}  {line}".rstrip())
 
 
 def _local(time: datetime) -> str:

@@ -1,4 +1,4 @@
-"""Studies, their instances, revisions and deliveries, and the journal."""
+"""Studies, their instances, revisions, deliveries and journals, and what was asked of PACS."""
 
 from typing import Any
 
@@ -19,7 +19,6 @@ def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
 
 def _work() -> list[sa.Column[Any]]:
     return [
-        *_required(sa.String(32), "state"),
         *_required(sa.Text, "reason"),
         *_required(sa.Integer, "attempts"),
         *_optional(sa.Text, "job"),
@@ -47,7 +46,10 @@ def upgrade() -> None:
         *_required(
             sa.Text, "uid", "patient_issuer", "patient_id", "patient_name", "date", "accession_number"
         ),
-        *_required(sa.Boolean, "rerun_requested"),
+        *_required(sa.String(32), "state", "origin"),
+        *_required(sa.Boolean, "rerun_requested", "is_mixed"),
+        *_required(sa.Integer, "sendings"),
+        *_optional(sa.Text, "retracted_from"),
         *_required(sa.DateTime, "first_received_at", "last_received_at"),
         *_work(),
         _unique("studies", "uid"),
@@ -57,6 +59,8 @@ def upgrade() -> None:
         "instances",
         _parent("instances", "study_id", "studies"),
         *_required(sa.Text, "sop_instance_uid", "sop_class_uid", "sha256", "path", "caller"),
+        *_required(sa.String(32), "origin"),
+        *_required(sa.Integer, "sending"),
         *_required(sa.BigInteger, "size"),
         *_required(sa.JSON, "route", "patient"),
         *_required(sa.DateTime, "received_at"),
@@ -70,16 +74,42 @@ def upgrade() -> None:
         *_required(sa.Text, "fingerprint", "bundle_hash", "folder"),
         *_required(sa.DateTime, "created_at"),
         *_optional(sa.Text, "reviewer"),
-        *_optional(sa.DateTime, "released_at"),
+        *_optional(sa.DateTime, "released_at", "retracted_at"),
         _unique("revisions", "study_id", "number"),
     )
     _create(
         "deliveries",
         _parent("deliveries", "revision_id", "revisions"),
         *_required(sa.Text, "destination"),
+        *_required(sa.String(32), "state"),
+        *_required(sa.Boolean, "is_retraction", "may_have_arrived", "in_doubt"),
         *_optional(sa.DateTime, "sent_at"),
         *_work(),
-        _unique("deliveries", "revision_id", "destination"),
+        _unique("deliveries", "revision_id", "destination", "is_retraction"),
+    )
+    _create(
+        "searches",
+        _parent("searches", "study_id", "studies"),
+        *_required(sa.Text, "question"),
+        *_required(sa.JSON, "patient"),
+        *_required(sa.DateTime, "started_at"),
+        *_required(sa.Boolean, "is_complete"),
+        *_work(),
+        _unique("searches", "study_id"),
+    )
+    _create(
+        "requests",
+        *_required(sa.Text, "study_uid"),
+        *_required(sa.String(32), "origin"),
+        *_required(sa.JSON, "patient"),
+        *_required(sa.DateTime, "asked_at"),
+        *_required(sa.Boolean, "is_complete"),
+    )
+    _create(
+        "results",
+        _parent("results", "study_id", "studies"),
+        *_required(sa.Text, "basis"),
+        *_required(sa.JSON, "cells"),
     )
     _create(
         "journal",
@@ -95,6 +125,9 @@ def upgrade() -> None:
         ("studies", "patient_id", "patient_issuer"),
         ("deliveries", "state"),
         ("deliveries", "due_at"),
+        ("searches", "due_at"),
+        ("requests", "study_uid"),
+        ("results", "study_id"),
         ("journal", "study_id"),
     ]:
         op.create_index("_".join(("ix", table, *columns)), table, columns)

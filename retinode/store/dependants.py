@@ -1,0 +1,24 @@
+"""The reports that may rest on a study: those of the same visit, and of the patient's later ones."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import object_session
+
+from retinode.store.tables import StudyRow, StudyState
+
+
+def requeue_dependants(study: StudyRow, *, is_leaving: bool = False) -> None:
+    """Have them analysed again, which revises only those whose fingerprint has changed.
+
+    When a study `is_leaving` its visit, another of that day may have to take over its report.
+    """
+    if not (study.patient_id and study.date):
+        return
+    is_dependant = (StudyRow.state == StudyState.REPORTED) & (StudyRow.date >= study.date)
+    if is_leaving:
+        is_dependant |= (StudyRow.state == StudyState.MERGED) & (StudyRow.date == study.date)
+    others = select(StudyRow).where(StudyRow.patient_id == study.patient_id, StudyRow.id != study.id)
+    session = object_session(study)
+    assert session
+    for other in session.scalars(others.where(is_dependant).order_by(StudyRow.date).with_for_update()).all():
+        other.note("reopened", f"Study {study.id} of the same patient has changed.")
+        other.requeue()
