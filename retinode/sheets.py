@@ -117,7 +117,11 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
 def _worksheets(path: Path) -> Iterator[Grid]:
     with CalamineWorkbook.from_path(path) as workbook:
         for name in workbook.sheet_names:
-            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
+            rows = sheet.to_python(skip_empty_area=False)
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+                for row in rows[top + 1 : bottom + 1]:  # such as one family ID beside its members
+                    row[left : left + 1] = rows[top][left : left + 1]
             yield [(number, [_clean(str(cell)) for cell in row]) for number, row in enumerate(rows, 1)]
 
 

@@ -32,7 +32,7 @@ class Unreadable:
 
 def read_headers(paths: Iterable[Path]) -> tuple[list[DicomFile], list[Unreadable]]:
     """The headers of these files, and of all files in these folders at any depth."""
-    found = {file.resolve(): file for path in paths for file in _files_at(path)}
+    found = {file.resolve(): file for path in paths for file in files_at(path)}
     results = [_read(path) for path in sorted(found.values())]
     return (
         [result for result in results if isinstance(result, DicomFile)],
@@ -51,7 +51,7 @@ def reference(file: DicomFile, frames: Iterable[int] = ()) -> ImageReference:
     return file.reference(frames)
 
 
-def _files_at(path: Path) -> Iterator[Path]:
+def files_at(path: Path) -> Iterator[Path]:
     if path.is_dir():
         yield from filter(Path.is_file, path.rglob("*"))
     elif path.is_file():

@@ -8,6 +8,7 @@ from retinode.errors import UnusableScanError
 from retinode.findings import Eye, Modality
 from retinode.imaging.centring import foveal_frames, view_frames
 from retinode.imaging.files import by_study, read_headers
+from retinode.imaging.media import Media, opened
 from retinode.imaging.preparation import prepare_images, prepare_views, usable_foveal_bscans
 from retinode.imaging.scans import DicomFile, Frame, Scan, Volume
 from retinode.imaging.selection import select
@@ -31,32 +32,34 @@ class Verdict(Value):
 
 
 def inspect_files(paths: Iterable[Path], settings: SelectionSettings, pixels: bool = False) -> list[Verdict]:
-    files, unreadable = read_headers(paths)
-    verdicts = [Verdict(path=_shown(file.path), reason=file.reason) for file in unreadable]
-    for study in by_study(files).values():
-        verdicts += _study_verdicts(study, settings, pixels)
+    with opened(paths) as media:
+        files, unreadable = read_headers(media.files)
+        verdicts = [Verdict(path=media.name_of(file.path), reason=file.reason) for file in unreadable]
+        for study in by_study(files).values():
+            verdicts += _study_verdicts(study, settings, pixels, media)
     return sorted(verdicts, key=lambda verdict: verdict.path)
 
 
-def _shown(path: Path) -> str:
-    return str(path).encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
-
-
 def _study_verdicts(
-    files: Sequence[DicomFile], settings: SelectionSettings, pixels: bool
+    files: Sequence[DicomFile], settings: SelectionSettings, pixels: bool, media: Media
 ) -> Iterator[Verdict]:
     first: dict[str, DicomFile] = {}
     for file in files:
         if (original := first.setdefault(file.uid, file)) is not file:
-            yield Verdict(path=_shown(file.path), reason=f"Same SOPInstanceUID as {_shown(original.path)}.")
+            yield Verdict(
+                path=media.name_of(file.path),
+                reason=f"Same SOPInstanceUID as {media.name_of(original.path)}.",
+            )
     selection = select(files, settings)
     for item in selection.left_out:
-        yield Verdict(path=_shown(first[item.image.sop_instance_uid].path), eye=item.eye, reason=item.reason)
+        yield Verdict(
+            path=media.name_of(first[item.image.sop_instance_uid].path), eye=item.eye, reason=item.reason
+        )
     for scan in selection.scans:
-        yield from _scan_verdicts(scan, pixels)
+        yield from _scan_verdicts(scan, pixels, media)
 
 
-def _scan_verdicts(scan: Scan, pixels: bool) -> Iterator[Verdict]:
+def _scan_verdicts(scan: Scan, pixels: bool, media: Media) -> Iterator[Verdict]:
     kind: Kind = "skipped"
     reason = genes = views = None
     try:
@@ -72,7 +75,7 @@ def _scan_verdicts(scan: Scan, pixels: bool) -> Iterator[Verdict]:
         reason = str(error)
     for file in scan.files:
         yield Verdict(
-            path=_shown(file.path),
+            path=media.name_of(file.path),
             kind=kind,
             eye=scan.eye,
             reason=reason,

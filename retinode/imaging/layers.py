@@ -1,6 +1,6 @@
 """The retina's inner limiting membrane (ILM) and pigment epithelium (RPE) in a B-scan.
 
-They are found closely enough to centre a crop and to see a pit. This is no segmentation to measure a retina by.
+They are found closely enough to centre a crop and to see a pit, but not to measure a retina by.
 """
 
 import numpy as np

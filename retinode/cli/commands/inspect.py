@@ -17,7 +17,9 @@ app = typer.Typer()
 
 @app.command()
 def inspect(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="DICOM files, or folders of them.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Files, folders, DICOMDIRs or zips.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with an object per file.")] = False,
     pixels: Annotated[bool, typer.Option("--pixels", help="Also decode and check the pixels.")] = False,
     config: ConfigFile = None,
