@@ -25,6 +25,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on AMD, wh
 os.environ["TF_USE_LEGACY_KERAS"] = "1"  # keras-cv-attention-models builds on Keras 2
 
 with _without_native_logs():
+    import keras_cv_attention_models as attention_models
     import tensorflow as tf
     import tf2onnx
     import tf_keras as keras
@@ -32,4 +33,4 @@ with _without_native_logs():
 
 tf.get_logger().setLevel(logging.ERROR)
 
-__all__ = ["freeze", "keras", "tf", "tf2onnx"]
+__all__ = ["attention_models", "freeze", "keras", "tf", "tf2onnx"]

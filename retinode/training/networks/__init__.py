@@ -50,6 +50,12 @@ def backbone(name: str, shape: tuple[int, ...], weights: str | None = None) -> k
     return keras.Model(pixels, list(_efficientnet(pixels, weights) if weights else BACKBONES[name](pixels)))
 
 
+def with_attention(body: keras.Model) -> keras.Model:
+    """A backbone with its attention map as a third output, if it has one."""
+    maps = [layer.output[1] for layer in body.layers if isinstance(layer, CoAtNet)]
+    return keras.Model(body.input, [*body.outputs, *maps]) if maps else body
+
+
 @dataclass(frozen=True)
 class Classifier:
     backbone: keras.Model

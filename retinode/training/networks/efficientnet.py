@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from retinode.errors import RetinodeError
-from retinode.training.framework import keras
+from retinode.training.framework import attention_models, keras
 from retinode.training.networks.pretrained import Pretrained, Scaling, read_pretrained
 from retinode.training.networks.trunk import Trunk
 
@@ -33,10 +33,8 @@ class EfficientNet(Trunk):
     """
 
     def __init__(self, shape: tuple[int, ...], weights: str | None = None) -> None:
-        from keras_cv_attention_models import efficientnet  # takes a second
-
         pretrained = read_pretrained(weights, (FROM_TENSORFLOW, FROM_TORCH)) if weights else None
-        body = efficientnet.EfficientNetV1B0(
+        body = attention_models.efficientnet.EfficientNetV1B0(
             input_shape=(1, *shape, 3),  # with a batch, or the library takes the least side for channels
             num_classes=0,
             pretrained=None,

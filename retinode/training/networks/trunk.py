@@ -1,5 +1,8 @@
 """The part of a backbone that keras-cv-attention-models defines."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,5 +19,13 @@ class Trunk(keras.layers.Layer):  # type: ignore[misc]
         self.offset = np.asarray(offset, np.float32)
 
     def call(self, pixels: tf.Tensor, training: bool | None = None) -> list[tf.Tensor]:
+        if stand_in := STAND_IN.get():
+            return stand_in(self, pixels)
         outputs = self.network(pixels[..., None] * self.scale + self.offset, training=training)
         return [tf.cast(output, tf.float32) for output in outputs]
+
+
+# Called in place of every trunk while a function is traced for export, which writes trunks' graphs itself.
+STAND_IN: ContextVar[Callable[[Trunk, tf.Tensor], list[tf.Tensor]] | None] = ContextVar(
+    "stand_in", default=None
+)

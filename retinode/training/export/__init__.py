@@ -9,19 +9,22 @@ from numpy.typing import NDArray
 from retinode.errors import RetinodeError
 from retinode.imaging.scans import Grey
 from retinode.inference.engine import Engine
-from retinode.training.framework import freeze, tf, tf2onnx
-from retinode.training.networks import Classifier
+from retinode.training.export.conversion import Outputs, convert
+from retinode.training.framework import tf
+from retinode.training.networks import Classifier, with_attention
 
-OPSET = 17
+__all__ = ["Outputs", "check_against", "export", "export_image_classifier", "export_multi_view"]
+
 TOLERANCE = 1e-4
-
-Outputs = dict[str, tf.Tensor]
 
 
 def export_image_classifier(network: Classifier, sample: Grey) -> bytes:
+    body = with_attention(network.backbone)
+
     def classify(pixels: tf.Tensor) -> Outputs:
-        features, embedding = network.backbone(pixels)
-        return {"probabilities": network.head(features)[:, None], "embedding": embedding}
+        features, embedding, *attention = body(pixels)
+        outputs = {"probabilities": network.head(features)[:, None], "embedding": embedding}
+        return outputs | ({"attention": attention[0]} if attention else {})
 
     return export(classify, "pixels", sample)
 
@@ -41,29 +44,20 @@ def export_multi_view(network: Classifier, pooling: tuple[int, int], volume: Gre
 
 
 def export(function: Callable[[tf.Tensor], Outputs], input_name: str, sample: NDArray[Any]) -> bytes:
-    """Convert a function of one batch. The converter only logs what it cannot do, hence the check."""
-    traced = tf.function(function, autograph=False).get_concrete_function(
-        tf.TensorSpec((None, *sample.shape[1:]), tf.float32, input_name)
-    )
-    frozen = freeze(traced)  # or a network's constant indices become inputs of the graph
-    source, outputs = frozen.inputs[0].name, [tensor.name for tensor in frozen.outputs]
-    names = dict(zip(outputs, sorted(traced.structured_outputs), strict=True))
-    model, _ = tf2onnx.convert.from_graph_def(
-        frozen.graph.as_graph_def(),
-        name="network",
-        input_names=[source],
-        output_names=outputs,
-        tensors_to_rename={source: input_name, **names},
-        opset=OPSET,
-    )
-    graph = bytes(model.SerializeToString())
+    """Convert a function of one batch, whose networks are float32.
+
+    The converter only logs what it cannot do, and trunks are written anew, hence the check.
+    """
+    graph = convert(function, tf.TensorSpec((None, *sample.shape[1:]), tf.float32, input_name))
     check_against(function, graph, sample)
     return graph
 
 
 def check_against(function: Callable[[tf.Tensor], Outputs], graph: bytes, sample: NDArray[Any]) -> None:
     served = Engine().load(graph)(sample)
-    for name, tensor in function(tf.cast(sample, tf.float32)).items():
+    with tf.device("CPU"):  # a GPU multiplies in TF32, which is further off than the tolerance
+        outputs = function(tf.cast(sample, tf.float32))
+    for name, tensor in outputs.items():
         expected = tensor.numpy()
         error = np.abs(served[name] - expected).max()
         if not error <= TOLERANCE * max(1, np.abs(expected).max()):
