@@ -15,7 +15,6 @@ from pynetdicom.pdu_primitives import P_DATA
 
 from retinode.listener.transfers import Transfer
 
-OFFERED_PDU_BYTES = 128 * 1024
 MAX_PDU_BYTES = 4 * 1024 * 1024  # some senders exceed what was offered
 
 # The message control header (PS3.8 E.2)

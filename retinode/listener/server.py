@@ -1,31 +1,33 @@
-"""The storage and verification SCP."""
+"""The storage and verification SCP, which also hears a PACS's Storage Commitment answers."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import cast
 
 import structlog
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
-from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import A_ASSOCIATE
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from sqlalchemy.exc import SQLAlchemyError
 
 from retinode.errors import RetinodeError
-from retinode.identity import Patient, Study
-from retinode.listener.connection import OFFERED_PDU_BYTES, StreamingProvider, guard_socket
-from retinode.listener.negotiation import acceptable_contexts, as_storage
-from retinode.listener.transfers import Transfer, remove_abandoned
+from retinode.listener.arrivals import read_arrival
+from retinode.listener.connection import StreamingProvider, guard_socket
+from retinode.listener.gate import GatedServer
+from retinode.listener.negotiation import accept, as_storage
+from retinode.listener.transfers import remove_abandoned
+from retinode.peers.commitment import read_answer
+from retinode.peers.dicom import OFFERED_PDU_BYTES
 from retinode.settings.node import Settings
+from retinode.settings.pacs import DicomDestination
+from retinode.store import commitments
 from retinode.store.database import Store
-from retinode.store.intake import Arrival, record_arrival
+from retinode.store.intake import record_arrival
 
 MAX_ASSOCIATIONS = 64
 DRAIN_SECONDS = 5
@@ -52,38 +54,27 @@ class Rejection(IntEnum):
 def listening(settings: Settings, store: Store, own_manufacturer: str) -> Iterator[None]:
     """Receive images until the block ends. Objects made by `own_manufacturer` are our reports."""
     options = settings.listener
+    if options.retrieval_title in settings.routes:
+        raise RetinodeError("listener.retrieval_title is also a route. Give it an AE title of its own.")
     remove_abandoned(store.spool.incoming, options.idle_timeout_seconds)
     entity = AE()
-    entity.add_supported_context(Verification)
     entity.maximum_pdu_size = OFFERED_PDU_BYTES
     entity.maximum_associations = MAX_ASSOCIATIONS
     entity.acse_timeout = entity.dimse_timeout = entity.network_timeout = options.idle_timeout_seconds
     handlers = _Handlers(settings, store, own_manufacturer)
+    bindings = [
+        (evt.EVT_CONN_OPEN, handlers.connected),
+        (evt.EVT_REQUESTED, handlers.requested),
+        (evt.EVT_SOP_COMMON, lambda event: as_storage(event.assoc.acceptor.supported_contexts)),
+        (evt.EVT_C_STORE, handlers.received),
+        (evt.EVT_N_EVENT_REPORT, handlers.commitment_answered),
+        (evt.EVT_CONN_CLOSE, lambda event: _provider(event).discard_unfinished()),
+    ]
     try:
-        server = entity.start_server(
-            (options.host, options.port),
-            block=False,
-            evt_handlers=[
-                (evt.EVT_CONN_OPEN, handlers.connected),
-                (evt.EVT_REQUESTED, handlers.requested),
-                (evt.EVT_SOP_COMMON, lambda event: as_storage(event.assoc.acceptor.supported_contexts)),
-                (evt.EVT_C_STORE, handlers.received),
-                (evt.EVT_CONN_CLOSE, lambda event: _provider(event).discard_unfinished()),
-            ],
-        )
-    except OSError as error:
-        raise RetinodeError(
-            f"Cannot listen on {options.host} port {options.port}: {error.strerror}. "
-            "Check host and port under [listener], and that no other node is running."
-        ) from error
-    assert server
-    assert server.socket
-    server.socket.listen(MAX_ASSOCIATIONS)  # the default backlog of 5 drops a burst of connections
-    log.info("listening", host=options.host, port=options.port, titles=",".join(settings.routes))
-    try:
-        yield
+        with GatedServer(entity, options, bindings):
+            log.info("listening", host=options.host, port=options.port, titles=",".join(settings.routes))
+            yield
     finally:
-        server.shutdown()
         _drain(entity.active_associations)
 
 
@@ -111,20 +102,40 @@ class _Handlers:
     def requested(self, event: Event) -> None:
         caller, called = _titles(event)
         allowed = self.settings.listener.allowed_callers
+        takes_images = called in (*self.settings.routes, self.settings.listener.retrieval_title)
         if allowed and caller not in allowed:
             _reject(event, Rejection.UNKNOWN_CALLER, "The caller is not in listener.allowed_callers.")
-        elif called not in self.settings.routes:
+        elif not (takes_images or self._awaits_commitments_as(called)):
             _reject(event, Rejection.UNKNOWN_CALLED_TITLE, "The called AE title is not one of the routes.")
         else:
             proposed = event.assoc.requestor.requested_contexts
-            event.assoc.acceptor.supported_contexts = acceptable_contexts(proposed)
+            event.assoc.acceptor.supported_contexts = accept(proposed, storage=takes_images)
+
+    def _awaits_commitments_as(self, title: str) -> bool:
+        return any(
+            isinstance(peer, DicomDestination)
+            and peer.storage_commitment
+            and peer.calling_ae_title.upper() == title
+            for peer in self.settings.destinations
+        )
+
+    def commitment_answered(self, event: Event) -> tuple[int, None]:
+        transaction_uid, committed = read_answer(event)
+        commitments.record(self.store, transaction_uid, committed=committed)
+        log.info("storage commitment answered", caller=_titles(event)[0], committed=committed)
+        return Status.SUCCESS.value, None
 
     def received(self, event: Event) -> Dataset:
         transfer = _provider(event).take(event.message_id)
         if transfer is None:
             return _refuse(event, Status.CANNOT_UNDERSTAND, "The request has no data set.")
+        caller, called = _titles(event)
+        route = self.settings.routes.get(called, frozenset())  # none for what the node asked for
         try:
-            if arrival := self._identify(event, transfer):
+            arrival = read_arrival(
+                transfer.path, caller, called, route, self.own_manufacturer, synced_sha256=transfer.finish()
+            )
+            if arrival:
                 record_arrival(self.store, arrival, self.settings)
         except RetinodeError as error:
             return _refuse(event, Status.CANNOT_UNDERSTAND, str(error))
@@ -134,37 +145,6 @@ class _Handlers:
         finally:
             transfer.discard()
         return _response(Status.SUCCESS)
-
-    def _identify(self, event: Event, transfer: Transfer) -> Arrival | None:
-        sha256 = transfer.finish()
-        manufacturer, study, patient = _read_identity(transfer.path)
-        caller, called = _titles(event)
-        if manufacturer == self.own_manufacturer:
-            log.info("own report ignored", caller=caller)
-            return None
-        if not 0 < len(study.uid) <= 64:
-            raise RetinodeError("StudyInstanceUID is missing or longer than 64 characters.")
-        request = cast(C_STORE, event.request)
-        return Arrival(
-            path=transfer.path,
-            sha256=sha256,
-            sop_class_uid=str(request.AffectedSOPClassUID),
-            sop_instance_uid=str(request.AffectedSOPInstanceUID),
-            study=study,
-            patient=patient,
-            caller=caller,
-            called=called,
-            route=self.settings.routes[called],
-        )
-
-
-def _read_identity(path: Path) -> tuple[str, Study, Patient]:
-    try:
-        # Deferred, since a PDF or raw data can be large and comes before the pixels.
-        header = dcmread(path, stop_before_pixels=True, defer_size="64 KB")
-        return str(header.get("Manufacturer")), Study.from_header(header), Patient.from_header(header, "")
-    except Exception as error:  # pydicom fails in many ways on a damaged header
-        raise RetinodeError("The data set's header cannot be read.") from error
 
 
 def _provider(event: Event) -> StreamingProvider:

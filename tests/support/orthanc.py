@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 from pydicom import dcmread
 
-from retinode.settings.pacs import DicomDestination
+from retinode.settings.pacs import DicomDestination, DicomWebDestination
 from tests.support.outside import eventually, free_port, missing, require_tool
 
 DICOMWEB_PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
@@ -25,6 +25,11 @@ end
 class Orthanc:
     destination: DicomDestination
     http: httpx.Client
+
+    @property
+    def web_destination(self):
+        url = str(self.http.base_url.join("/dicom-web"))
+        return DicomWebDestination(name=self.destination.name, kind="dicomweb", url=url)
 
     def get(self, path):
         return self.http.get(path).raise_for_status()
@@ -44,10 +49,11 @@ class Orthanc:
 
 
 @contextmanager
-def orthanc(folder, *, forward_to=None, dicomweb=False, dicom_port=None, **settings):
+def orthanc(folder, *, forward_to=None, dicomweb=False, dicom_port=None, node_port=104, **settings):
     """Orthanc, called PACS, with its data in `folder`.
 
     `forward_to` is an (AE title, port) on loopback that gets every stored instance, reports included.
+    `node_port` is where it sends C-MOVE's instances and Storage Commitment's answers.
     `settings` are further keys of Orthanc's configuration.
     """
     program = require_tool("Orthanc")
@@ -71,7 +77,9 @@ def orthanc(folder, *, forward_to=None, dicomweb=False, dicom_port=None, **setti
         "DicomAlwaysAllowEcho": False,
         "DicomAlwaysAllowStore": False,
         "DicomCheckModalityHost": True,
-        "DicomModalities": {title: [title, "127.0.0.1", 104] for title in ("RETINODE", "STORESCU")},
+        "DicomModalities": {
+            title: [title, "127.0.0.1", node_port] for title in ("RETINODE", "RETINODE_PRIOR", "STORESCU")
+        },
         "Plugins": [str(DICOMWEB_PLUGIN)] if dicomweb else [],
     }
     if forward_to:

@@ -1,36 +1,72 @@
-"""C-STORE of a revision's Encapsulated PDF and Structured Report."""
+"""C-STORE of a revision's objects or of their rejection note, and Storage Commitment for them."""
 
-from io import BytesIO
+from collections.abc import Callable, Mapping, Sequence
 
-from pydicom import dcmread
+from pydicom import Dataset
 
 from retinode.errors import HoldError, PassingFaultError
-from retinode.peers.dicom import associate, store
-from retinode.reporting.report import Format, Outgoing
+from retinode.peers.commitment import STORAGE_COMMITMENT, request_commitment
+from retinode.peers.dicom import VERIFICATION, accepts, associate, check_tls, store
+from retinode.peers.query_retrieve import FIND
+from retinode.reporting.delivery import objects
+from retinode.reporting.report import Outgoing, derive_uid
 from retinode.settings.pacs import DicomDestination
 
-# The PDF goes first: it is what viewers show, and a PACS may abort on an SR.
-OBJECTS = {"pdf": Format.ENCAPSULATED_PDF, "sr": Format.SR}
+Outcomes = Callable[[str], bool | None]
 
 
 def send(destination: DicomDestination, outgoing: Outgoing) -> None:
-    instances = {
-        name: dcmread(BytesIO(outgoing.files[file]))
-        for name, file in OBJECTS.items()
-        if name in destination.objects
-    }
-    faults: dict[str, HoldError | PassingFaultError] = {}
-    with associate(destination, [instance.SOPClassUID for instance in instances.values()]) as association:
-        for name, instance in instances.items():
-            try:
-                store(association, instance)
-            except (HoldError, PassingFaultError) as fault:
-                faults[name] = fault
-    if not faults:
+    _deliver(destination, objects.report_files(destination, outgoing), outgoing.commitment)
+
+
+def retract(destination: DicomDestination, outgoing: Outgoing) -> None:
+    _deliver(destination, objects.retraction_files(destination, outgoing), outgoing.commitment)
+
+
+def probe(destination: DicomDestination) -> None:
+    needed = objects.report_classes(destination) or [FIND]
+    if destination.objects and destination.storage_commitment:
+        needed.append(STORAGE_COMMITMENT)
+    check_tls(destination)
+    try:
+        with associate(destination, [VERIFICATION, *needed]) as association:
+            refused = [sop_class.name for sop_class in needed if not accepts(association, sop_class)]
+    except PassingFaultError as fault:
+        doubt = "it trusts tls.certificate_file" if destination.tls else "it does not expect TLS"
+        raise PassingFaultError(f"{fault} Check host and port, the firewall, and that {doubt}.") from None
+    if refused:
+        raise HoldError(
+            f"{destination.name} does not accept {' or '.join(refused)}. "
+            "Enable that there, or change objects, sr_class or storage_commitment."
+        )
+
+
+def _deliver(destination: DicomDestination, files: Mapping[str, bytes], outcomes: Outcomes) -> None:
+    instances = [objects.decoded(file) for file in files.values()]
+    classes = [instance.SOPClassUID for instance in instances]
+    transaction_uid = _transaction(destination, instances, outcomes) if destination.storage_commitment else ""
+    if not files or (transaction_uid and outcomes(transaction_uid)):
         return
-    stored = next((name for name in instances if name not in faults), None)
-    outcome = f"stored only the {stored.upper()}" if stored else "stored nothing"
-    message = " ".join([f"{destination.name} {outcome}.", *map(str, faults.values())])
-    if any(isinstance(fault, PassingFaultError) for fault in faults.values()):
-        raise PassingFaultError(message)
-    raise HoldError(f'{message} If it never will, set objects = ["{stored}"].' if stored else message)
+    with associate(
+        destination, [*classes, STORAGE_COMMITMENT] if transaction_uid else classes
+    ) as association:
+        objects.store_each(destination.name, files, lambda file: store(association, objects.decoded(file)))
+        if not transaction_uid:
+            return
+        committed = request_commitment(destination, association, transaction_uid, instances, outcomes)
+    if committed is None:
+        raise PassingFaultError(
+            f"{destination.name} stored the report, but has not yet committed to keeping it. If it never "
+            f"does, check that it knows {destination.calling_ae_title} at the listener's address, and is "
+            "among allowed_callers."
+        )
+    if not committed:
+        raise HoldError(f"{destination.name} took the report, but would not commit to keeping it.")
+
+
+def _transaction(destination: DicomDestination, instances: Sequence[Dataset], outcomes: Outcomes) -> str:
+    """The same UID on each attempt, so that a late answer is found. A failed transaction is not reused."""
+    transaction_uid = derive_uid(destination.name, *(instance.SOPInstanceUID for instance in instances))
+    while outcomes(transaction_uid) is False:
+        transaction_uid = derive_uid(transaction_uid)
+    return transaction_uid
