@@ -105,9 +105,9 @@ def _thickness_map(volume: Volume) -> tuple[Map, Map, Map]:
 def _floor(layers: Layers) -> Map:
     """The RPE's smooth course. Pigment, fluid and deposits lead the layer finder off it for a stretch."""
     strips = np.arange(STRIPS)
-    curve = layers.rpe
+    curve: NDArray[np.floating] = layers.rpe
     weights = np.ones(STRIPS)
     for _ in range(4):
         curve = np.polyval(np.polyfit(strips, layers.rpe, 2, w=weights), strips)
         weights = 1 / np.maximum(abs(layers.rpe - curve), 2)
-    return curve
+    return curve.astype(np.float64)
