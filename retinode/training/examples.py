@@ -2,7 +2,8 @@
 
 import hashlib
 import mmap
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -58,12 +59,12 @@ class Examples:
     def listed(self) -> Self:
         return self.take(self.labels != UNLISTED)
 
-    def at_most(self, count: int) -> Self:
+    def spread(self, most: int) -> Indices:
         """A fixed draw: one image of every patient before a second of any, the classes taking turns."""
         drawn = np.random.default_rng(0).permutation(len(self))
         nth_of_patient = _nth(self.patients[drawn])
         nth_of_class = _nth(np.column_stack([self.labels[drawn], nth_of_patient]))
-        return self.take(np.sort(drawn[np.lexsort((nth_of_class, nth_of_patient))[:count]]))
+        return np.sort(drawn[np.lexsort((nth_of_class, nth_of_patient))[:most]])
 
     def pooled(self, pooling: tuple[int, int], path: Path) -> "Examples":
         """A copy at `path` with each block of (rows, columns) averaged."""
@@ -75,6 +76,11 @@ class Examples:
             stacked = Image.fromarray(blocks.reshape(-1, blocks.shape[-1])).reduce((across, down))
             writer.add(np.asarray(stacked).reshape(*views, height // down, -1), label, patient)
         return writer.finish()
+
+
+def patients_by_class(examples: Iterable[Examples]) -> Counter[int]:
+    pairs = {pair for each in examples for pair in zip(each.labels.tolist(), each.patients, strict=True)}
+    return Counter(label for label, _ in pairs)
 
 
 def _nth(keys: Indices) -> Indices:

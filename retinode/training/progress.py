@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 def bars(*more_columns: str) -> progress.Progress:
     columns = (progress.BarColumn(), progress.TimeRemainingColumn(elapsed_when_finished=True))
-    return progress.Progress("{task.description:16}", *columns, *more_columns, console=Console(stderr=True))
+    return progress.Progress("{task.description:24}", *columns, *more_columns, console=Console(stderr=True))
 
 
 def track(items: Sequence[T], description: str) -> Iterable[T]:

@@ -1,30 +1,35 @@
 """Training each task: fit, export, calibrate and measure, then put it in a bundle's folder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
 
 from retinode.bundle import add_file, set_task
 from retinode.findings import Modality, Task
 from retinode.inference.engine import Engine
 from retinode.inference.familiarity import fit_familiarity
 from retinode.manifest import (
+    QUALITY_CLASSES,
     SCREENER_CLASSES,
-    Ensemble,
     Familiarity,
     GeneManifest,
     MacTelManifest,
+    QualityManifest,
     ScreenerManifest,
 )
 from retinode.training import calibration, performance, severity
-from retinode.training.examples import Examples, Origin, Split
-from retinode.training.export import export_image_classifier, export_multi_view
+from retinode.training.ensembles import EnsembleTrainer
+from retinode.training.examples import Examples, Indices, Origin, Split, patients_by_class
+from retinode.training.export import export_multi_view
 from retinode.training.fitting import fit
-from retinode.training.networks import image_classifier, multi_view_classifier
+from retinode.training.networks import multi_view_classifier
 from retinode.training.recipes import GeneRecipe, ImageRecipe, MacTelRecipe, Recipe
-from retinode.training.scoring import Scored, patient_scores, score_examples, score_volumes
+from retinode.training.scoring import Scored, ScoredPatients, patient_scores, score_volumes
 
-CHECKED_IMAGES = 8  # on which an exported graph must match Keras
+GRADABLE = QUALITY_CLASSES.index("gradable")
 
 
 def train_genes(
@@ -34,41 +39,97 @@ def train_genes(
     recipe: GeneRecipe,
     origin: Origin,
     seed: int,
+    work: Path | None = None,
 ) -> None:
-    ensembles, held_out, test = {}, {}, {}
-    for index, (modality, split) in enumerate(images.items()):
-        ensembles[modality], scored = _train_ensemble(
-            folder, f"genes-{modality}", split, len(classes), recipe, seed + index * recipe.members
-        )
-        held_out[modality], test[modality] = scored.calibration, scored.test
+    trainer = EnsembleTrainer(folder, recipe, len(classes), seed, work)
+    trained = {kind: trainer.train(f"genes-{kind}", kind, split) for kind, split in images.items()}
     prior = calibration.log_prior((split.training for split in images.values()), len(classes))
+    held_out = {modality: each.calibration for modality, each in trained.items()}
     calibrations = calibration.calibrate_genes(held_out, prior, recipe.coverage)
+    test = {modality: each.test for modality, each in trained.items()}
     entry = GeneManifest(
-        trained_on_phantoms=origin.phantoms,
-        data=origin.description,
+        **_provenance(images.values(), classes, recipe, origin, seed),
         performance=performance.gene_figures(test, calibrations),
         classes=classes,
-        preparation=recipe.preparation,
-        ensembles=ensembles,
+        ensembles={modality: each.ensemble for modality, each in trained.items()},
         calibrations=calibrations,
     )
     set_task(folder, Task.GENES, entry)
 
 
 def train_screener(
-    folder: Path, faf: Split[Examples], recipe: ImageRecipe, origin: Origin, seed: int
+    folder: Path,
+    faf: Split[Examples],
+    recipe: ImageRecipe,
+    origin: Origin,
+    seed: int,
+    work: Path | None = None,
 ) -> None:
-    ensemble, scored = _train_ensemble(folder, "screener", faf, len(SCREENER_CLASSES), recipe, seed)
-    threshold = calibration.screener_threshold(patient_scores({Modality.FAF: scored.calibration}))
+    trainer = EnsembleTrainer(folder, recipe, len(SCREENER_CLASSES), seed, work)
+    trained = trainer.train("screener", Modality.FAF, faf)
+    threshold = calibration.screener_threshold(patient_scores({Modality.FAF: trained.calibration}))
     entry = ScreenerManifest(
-        trained_on_phantoms=origin.phantoms,
-        data=origin.description,
-        performance=performance.screener_figures(patient_scores({Modality.FAF: scored.test}), threshold),
-        preparation=recipe.preparation,
-        ensemble=ensemble,
+        **_provenance([faf], SCREENER_CLASSES, recipe, origin, seed),
+        performance=performance.screener_figures(patient_scores({Modality.FAF: trained.test}), threshold),
+        ensemble=trained.ensemble,
         threshold=threshold,
     )
     set_task(folder, Task.SCREENER, entry)
+
+
+def train_quality(
+    folder: Path,
+    images: Mapping[Modality, Split[Examples]],
+    recipe: ImageRecipe,
+    origin: Origin,
+    seed: int,
+    work: Path | None = None,
+) -> None:
+    """Each scan is judged alone. It has no familiarity, since the scans to reject are the strange ones."""
+    trainer = EnsembleTrainer(folder, recipe, len(QUALITY_CLASSES), seed, work)
+    trained = {
+        kind: trainer.train(f"quality-{kind}", kind, split, familiarity=False)
+        for kind, split in images.items()
+    }
+    held_out, _ = _scans([each.calibration for each in trained.values()])
+    threshold = calibration.screener_threshold(held_out)  # both tasks pass their second class
+    test, patients = _scans([each.test for each in trained.values()])
+    is_right = (test.scores[:, GRADABLE] >= threshold) == (test.labels == GRADABLE)
+    figures = {
+        "gradable scans kept": test.labels == GRADABLE,
+        "ungradable scans rejected": test.labels != GRADABLE,
+    }
+    entry = QualityManifest(
+        **_provenance(images.values(), QUALITY_CLASSES, recipe, origin, seed),
+        performance=tuple(
+            performance.share(name, is_right[among], len(set(patients[among])))
+            for name, among in figures.items()
+            if among.any()
+        ),
+        ensembles={modality: each.ensemble for modality, each in trained.items()},
+        threshold=threshold,
+    )
+    set_task(folder, Task.QUALITY, entry)
+
+
+def _scans(scored: Sequence[Scored]) -> tuple[ScoredPatients, Indices]:
+    """Every modality's scans, each counted as a case of its own, and whose they are."""
+    scores = np.concatenate([each.probabilities.mean(axis=1) for each in scored])
+    cases = ScoredPatients(scores, np.concatenate([each.labels for each in scored]))
+    return cases, np.concatenate([each.patients for each in scored])
+
+
+def _provenance(
+    images: Iterable[Split[Examples]], classes: Sequence[str], recipe: ImageRecipe, origin: Origin, seed: int
+) -> dict[str, Any]:
+    patients = patients_by_class(split.training for split in images)
+    return {
+        "trained_on_phantoms": origin.phantoms,
+        "data": origin.description,
+        "recipe": recipe.as_used() | {"seed": seed},
+        "class_patients": {name: patients[label] for label, name in enumerate(classes)},
+        "preparation": recipe.preparation,
+    }
 
 
 def train_mactel(
@@ -103,23 +164,6 @@ def train_mactel(
         familiarity=_familiarity(folder, "mactel", scored, recipe),
     )
     set_task(folder, Task.MACTEL, entry)
-
-
-def _train_ensemble(
-    folder: Path, name: str, images: Split[Examples], classes: int, recipe: ImageRecipe, first_seed: int
-) -> tuple[Ensemble, Split[Scored]]:
-    graphs = {}
-    for member in range(recipe.members):
-        label = f"{name}-{member + 1}"
-        network = fit(image_classifier, images.training.listed(), classes, recipe, first_seed + member, label)
-        graphs[label] = export_image_classifier(network, images.training.pixels(slice(CHECKED_IMAGES)))
-    networks = [Engine().load(graph) for graph in graphs.values()]
-    scored = images.map(lambda each: score_examples(networks, each))
-    ensemble = Ensemble(
-        graphs=tuple(add_file(folder, f"{label}.onnx", graph) for label, graph in graphs.items()),
-        familiarity=_familiarity(folder, name, scored, recipe),
-    )
-    return ensemble, scored
 
 
 def _familiarity(folder: Path, name: str, scored: Split[Scored], recipe: Recipe) -> Familiarity:

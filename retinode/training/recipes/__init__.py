@@ -1,8 +1,8 @@
 """How a task's networks are built and fitted. The folders beside this file hold the shipped recipes."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, JsonValue, PositiveFloat, model_validator
 
 from retinode.findings import Probability
 from retinode.manifest import ImagePreparation, ViewPreparation
@@ -59,8 +59,8 @@ class ModalityChanges(Value):
 class Heads(Value):
     """Light heads on a backbone that stays as it is."""
 
-    stages: tuple[int, ...] = Field(default=(8,), min_length=1)
-    penalties: tuple[PositiveFloat, ...] = Field(default=(0.001, 0.01, 0.1, 1), min_length=1)
+    stages: tuple[Annotated[int, Field(ge=1, le=8)], ...] = Field(default=(5, 6, 7), min_length=1)
+    penalties: tuple[PositiveFloat, ...] = Field(default=(0.0001, 0.0003, 0.001, 0.003, 0.01), min_length=1)
     most_images: int = Field(default=10_000, ge=100)  # per modality, drawn evenly from the patients
 
 
@@ -76,11 +76,17 @@ class ImageRecipe(Recipe):
         changes = {key: value for key, value in getattr(self, modality) if value is not None}
         return self.model_copy(update=changes)
 
+    def as_used(self) -> dict[str, JsonValue]:
+        """For a manifest: without the keys that play no part."""
+        return self.model_dump(mode="json", exclude=set(_WHOLE_ONLY if self.heads else ()), exclude_none=True)
+
     @model_validator(mode="after")
-    def _refuse_keys_without_effect(self) -> Self:
+    def _suits_its_heads(self) -> Self:
         fields = type(self).model_fields
         if self.heads and (idle := [key for key in _WHOLE_ONLY if getattr(self, key) != fields[key].default]):
             raise ValueError(f"A recipe with [heads] leaves its backbone alone. Remove {', '.join(idle)}")
+        if self.heads and self.members < 2:
+            raise ValueError("Heads are cross-validated against each other, so members must be 2 or more")
         return self
 
 

@@ -1,0 +1,73 @@
+"""`retinode train`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from retinode.cli.options import ConfigFile
+from retinode.errors import RetinodeError
+
+app = typer.Typer()
+
+TRAINING_PACKAGES = (
+    "tensorflow",
+    "tf_keras",
+    "keras_cv_attention_models",
+    "tf2onnx",
+    "huggingface_hub",
+    "umap",
+)
+
+TaskOption = Annotated[
+    Literal["genes", "screener", "quality", "mactel"],
+    typer.Option(case_sensitive=False, help="The model of the bundle."),
+]
+
+
+def require_train_extra() -> None:
+    if missing := [name for name in TRAINING_PACKAGES if find_spec(name) is None]:
+        raise RetinodeError(
+            f"Training needs {', '.join(missing)}. Install Retinode with its `train` extra: "
+            "pip install '.[train]' in its source folder."
+        )
+
+
+@app.command()
+def train(
+    cohort: Annotated[Path, typer.Argument(help="A CSV or Excel sheet: path, patient_id and label.")],
+    out: Annotated[Path, typer.Option(file_okay=False, help="The bundle's folder. Its other tasks stay.")],
+    task: TaskOption = "genes",
+    recipe: Annotated[str, typer.Option(help="small-cohort, paper, or a TOML file.")] = "small-cohort",
+    label_column: Annotated[str, typer.Option(help="The cohort's column with the classes.")] = "label",
+    gradings: Annotated[
+        Path | None, typer.Option(help="For mactel: a sheet of dated grades, in place of labels.")
+    ] = None,
+    other_site: Annotated[
+        bool, typer.Option("--other-site", help="None of these patients is among those the bundle has seen.")
+    ] = False,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**31, help="Of the networks. The split has its own, in the recipe.")
+    ] = 0,
+    weights: Annotated[
+        str | None,
+        typer.Option(
+            help="Pretrained weights: a Hugging Face name or a folder.", show_default="the recipe's"
+        ),
+    ] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Train one task of a bundle on your own patients. The same command resumes a run that was stopped."""
+    require_train_extra()
+    from retinode.findings import Task
+    from retinode.settings.node import load_settings
+    from retinode.training import train as training
+    from retinode.training.cohort.uses import CohortFile
+
+    file = CohortFile(cohort, label_column, gradings, other_site, load_settings(config).selection)
+    bundle = training.train(file, Task(task), recipe, out, seed=seed, weights=weights)
+    figures = bundle.manifest.tasks[Task(task)].performance
+    typer.echo(f"Wrote {task} to {out}. " + ("On the test patients:" if figures else "No patient tested it."))
+    for figure in figures:
+        typer.echo(f"  {figure.name} {figure.value:.1%}, of {figure.patients} patients")
