@@ -1,5 +1,7 @@
 """What the models found in one study. Every report is made from this value."""
 
+import datetime
+import math
 from enum import StrEnum
 from typing import Annotated, Final, Literal
 
@@ -8,6 +10,7 @@ from pydantic import Field
 from retinode.values import Value
 
 SHORTLIST_LENGTH = 5
+EYE_SIZE_TOLERANCE = 0.1  # a raster is set in degrees, so its millimetres move with focus and eye length
 
 Eye = Literal["R", "L"]
 EYES: Final[tuple[Eye, ...]] = ("R", "L")
@@ -69,6 +72,24 @@ class ConformalSet(Value):
     genes: tuple[str, ...]
     coverage: Probability
     calibration_patients: int
+    calibration_visits: int | None = 1  # the most of a calibration patient that were read; null for all
+    visits_match: bool = True  # this patient's were read likewise, so the coverage can be claimed
+
+
+class SimilarCase(Value):
+    """A reference image of the bundle. Nothing else of its patient is known."""
+
+    modality: Modality
+    gene: str
+    similarity: float  # the cosine between its embedding and that of the nearest of this visit's images
+
+
+class AttentionMap(Value):
+    """One network's self-attention over a whole FAF image."""
+
+    eye: Eye
+    image: ImageReference
+    weights: tuple[tuple[float, ...], ...]  # rows from the top, as shares of the greatest
 
 
 class GeneFindings(Value):
@@ -77,6 +98,9 @@ class GeneFindings(Value):
     calibrated: bool
     conformal_set: ConformalSet | None
     scans: tuple[UsedScan, ...]
+    visits: int = 1  # whose images were averaged, this one included
+    similar_cases: tuple[SimilarCase, ...] = ()  # per modality, most similar first
+    attention: tuple[AttentionMap, ...] = ()
 
     @property
     def shortlist(self) -> list[str]:
@@ -93,11 +117,60 @@ class ScreenerFindings(Value):
         return self.probability >= self.threshold
 
 
+class ScanProtocol(Value):
+    lines: int
+    columns: int
+    width_mm: float
+    height_mm: float
+
+    def matches(self, other: "ScanProtocol") -> bool:
+        return (
+            (self.lines, self.columns) == (other.lines, other.columns)
+            and math.isclose(self.width_mm, other.width_mm, rel_tol=EYE_SIZE_TOLERANCE)
+            and math.isclose(self.height_mm, other.height_mm, rel_tol=EYE_SIZE_TOLERANCE)
+        )
+
+
+class EarlierSeverity(Value):
+    date: datetime.date
+    severity: float = Field(ge=0, le=100)
+    protocol: ScanProtocol
+    scan: UsedScan
+
+
+class Change(Value):
+    since: datetime.date
+    points: float  # higher is worse
+    is_real: bool | None  # beyond the repeatability bound; null where none was measured
+
+
+class Trend(Value):
+    """An eye's earlier severities, all by today's model and centred by one rule."""
+
+    date: datetime.date  # of this visit, as is
+    protocol: ScanProtocol
+    earlier: tuple[EarlierSeverity, ...] = Field(min_length=1)  # oldest first
+    since_first: Change
+    since_last: Change
+    yearly_rate: float | None  # the least-squares slope over all visits, from two years of follow-up on
+    bound: float | None
+
+    @property
+    def with_other_protocol(self) -> list[EarlierSeverity]:
+        return [visit for visit in self.earlier if not visit.protocol.matches(self.protocol)]
+
+
 class MacTelEye(Value):
     grade: int = Field(ge=0, le=6)
     grade_probabilities: tuple[Probability, ...]
     severity: float = Field(ge=0, le=100)
     scan: UsedScan
+    trend: Trend | None = None
+
+    @property
+    def scans(self) -> list[UsedScan]:
+        """This visit's, then those behind the trend."""
+        return [self.scan, *(visit.scan for visit in (self.trend.earlier if self.trend else ()))]
 
 
 class MacTelFindings(Value):
@@ -107,6 +180,13 @@ class MacTelFindings(Value):
     @property
     def by_eye(self) -> dict[Eye, MacTelEye]:
         return {eye: result for eye in EYES if (result := getattr(self, eye))}
+
+
+class EarlierVisit(Value):
+    """One that the genes or a trend used. A visit may be split into several studies."""
+
+    date: datetime.date
+    study_instance_uids: tuple[str, ...]
 
 
 class Cause(StrEnum):
@@ -167,6 +247,8 @@ class Findings(Value):
     mactel: MacTelFindings | None = None
     not_assessed: tuple[NotAssessed, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
+    earlier_visits: tuple[EarlierVisit, ...] = ()  # oldest first
+    history_is_incomplete: bool = False  # PACS could not be asked in time
     input_hash: str | None = None  # of the prepared pixels that the models read
     model: ModelIdentity
 
@@ -175,15 +257,20 @@ class Findings(Value):
         return any((self.genes, self.screener, self.mactel))
 
     @property
+    def trends(self) -> dict[Eye, Trend]:
+        graded = self.mactel.by_eye if self.mactel else {}
+        return {eye: result.trend for eye, result in graded.items() if result.trend}
+
+    @property
     def scans(self) -> list[UsedScan]:
-        """What the tasks read, without exact repeats. Two tasks may read other frames of one volume."""
+        """What the tasks read at any visit, once each. Two tasks may read other frames of one volume."""
         graded = self.mactel.by_eye.values() if self.mactel else ()
         return list(
             dict.fromkeys(
                 [
                     *(self.genes.scans if self.genes else ()),
                     *(self.screener.scans if self.screener else ()),
-                    *(result.scan for result in graded),
+                    *(scan for result in graded for scan in result.scans),
                 ]
             )
         )

@@ -1,11 +1,14 @@
 """Which models run for a route, and what the Findings then say."""
 
-from collections.abc import Iterator
+import datetime
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from retinode.findings import (
     EYES,
     Alert,
     Cause,
+    EarlierVisit,
     Findings,
     GeneFindings,
     Indication,
@@ -18,7 +21,7 @@ from retinode.imaging.scans import Selection
 from retinode.inference.genes import predict_genes
 from retinode.inference.mactel import grade_eye
 from retinode.inference.models import Models
-from retinode.inference.reading import Reading
+from retinode.inference.reading import Reading, input_hash
 from retinode.inference.screener import screen
 
 Route = frozenset[Indication]
@@ -26,14 +29,28 @@ Route = frozenset[Indication]
 _ABOUT_IRD = {Indication.SCREEN, Indication.IRD}
 
 
-def analyse(selection: Selection, route: Route, models: Models) -> Findings:
-    reading = Reading(selection.scans)
+@dataclass(frozen=True)
+class Past:
+    """The same patient's visits before `today`."""
+
+    today: datetime.date | None = None
+    visits: Mapping[datetime.date, Selection] = field(default_factory=dict)
+    use_for_genes: bool = False
+    is_incomplete: bool = False
+
+
+NO_PAST = Past()
+
+
+def analyse(selection: Selection, route: Route, models: Models, past: Past = NO_PAST) -> Findings:
+    reading = Reading(selection.scans, models.quality, past.today)
+    earlier = [Reading(past.visits[day].scans, models.quality, day) for day in sorted(past.visits)]
     screener = _screener(reading, route, models)
-    genes = _genes(reading, route, models, screener)
-    mactel = _mactel(reading, route, models)
+    genes = _genes(reading, earlier, past, route, models, screener)
+    mactel = _mactel(reading, earlier, route, models)
     alerts = {
         Alert.SCREENER_CONTRADICTS_ROUTE: _contradicts(screener, route),
-        Alert.UNFAMILIAR_SCAN: reading.met_unfamiliar_scan,
+        Alert.UNFAMILIAR_SCAN: any(visit.met_unfamiliar_scan for visit in (reading, *earlier)),
     }
     return Findings(
         demonstration=models.is_demonstration,
@@ -44,9 +61,18 @@ def analyse(selection: Selection, route: Route, models: Models) -> Findings:
         mactel=None if isinstance(mactel, Cause) else mactel,
         not_assessed=tuple(_not_assessed(screener, genes, mactel)),
         left_out=tuple(dict.fromkeys([*selection.left_out, *reading.left_out])),
-        input_hash=reading.input_hash,
+        earlier_visits=tuple(_used_visits(earlier)),
+        history_is_incomplete=past.is_incomplete,
+        input_hash=input_hash([reading, *earlier]),
         model=models.identity,
     )
+
+
+def _used_visits(earlier: Sequence[Reading]) -> Iterator[EarlierVisit]:
+    for visit in earlier:
+        studies = {image.study_instance_uid for scan in visit.used.values() for image in scan.images}
+        if studies and visit.date:
+            yield EarlierVisit(date=visit.date, study_instance_uids=tuple(sorted(studies)))
 
 
 def _screener(reading: Reading, route: Route, models: Models) -> ScreenerFindings | Cause:
@@ -68,7 +94,12 @@ def _contradicts(screener: ScreenerFindings | Cause, route: Route) -> bool:
 
 
 def _genes(
-    reading: Reading, route: Route, models: Models, screener: ScreenerFindings | Cause
+    reading: Reading,
+    earlier: Sequence[Reading],
+    past: Past,
+    route: Route,
+    models: Models,
+    screener: ScreenerFindings | Cause,
 ) -> GeneFindings | Cause:
     if not route & _ABOUT_IRD:
         return Cause.NOT_ON_ROUTE
@@ -79,15 +110,19 @@ def _genes(
             return Cause.NOT_SCREENED
         if not screener.suggests_ird:
             return Cause.IRD_NOT_SUGGESTED
-    return predict_genes(reading, models.genes) or Cause.NO_USABLE_SCAN
+    visits = earlier if past.use_for_genes else []
+    are_all = past.use_for_genes and not past.is_incomplete
+    return predict_genes(reading, visits, models.genes, are_all_visits=are_all) or Cause.NO_USABLE_SCAN
 
 
-def _mactel(reading: Reading, route: Route, models: Models) -> MacTelFindings | Cause:
+def _mactel(
+    reading: Reading, earlier: Sequence[Reading], route: Route, models: Models
+) -> MacTelFindings | Cause:
     if Indication.MACTEL not in route:
         return Cause.NOT_ON_ROUTE
     if models.mactel is None:
         return Cause.NO_MODEL
-    eyes = MacTelFindings(R=grade_eye(reading, "R", models.mactel), L=grade_eye(reading, "L", models.mactel))
+    eyes = MacTelFindings(**{eye: grade_eye(reading, earlier, eye, models.mactel) for eye in EYES})
     return eyes if eyes.by_eye else Cause.NO_USABLE_SCAN
 
 

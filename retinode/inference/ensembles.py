@@ -14,12 +14,13 @@ from retinode.inference.engine import Floats, Network
 class ImageScores:
     probabilities: Floats  # [images, networks, classes]
     embeddings: Floats  # [images, features], from the first network
+    attention: Floats | None = None  # [images, rows, columns], from the first network if it has any
 
 
 def score_images(networks: Sequence[Network], pixels: Grey) -> ImageScores:
     outputs = [network(pixels) for network in networks]
     probabilities = np.concatenate([output["probabilities"] for output in outputs], axis=1)
-    return ImageScores(probabilities.astype(np.float64), outputs[0]["embedding"])
+    return ImageScores(probabilities.astype(np.float64), outputs[0]["embedding"], outputs[0].get("attention"))
 
 
 def modality_mean(probabilities: Floats) -> Floats:

@@ -16,15 +16,22 @@ from retinode.manifest import Familiarity
 @dataclass(frozen=True)
 class References:
     embeddings: Floats
+    labels: Labels
     max_distance: float
 
     @classmethod
     def load(cls, bundle: Bundle, familiarity: Familiarity) -> Self:
         with np.load(io.BytesIO(bundle.read(familiarity.references)), allow_pickle=False) as arrays:
-            return cls(_unit(arrays["embeddings"]), familiarity.max_distance)
+            return cls(_unit(arrays["embeddings"]), arrays["labels"], familiarity.max_distance)
 
     def distances(self, embeddings: Floats) -> Floats:
         return np.asarray(1 - (_unit(embeddings) @ self.embeddings.T).max(axis=1))
+
+    def nearest(self, embeddings: Floats, count: int) -> list[tuple[int, float]]:
+        """The label and cosine similarity of the cases that are most like any of these images."""
+        similarities = (_unit(embeddings) @ self.embeddings.T).max(axis=0).clip(-1, 1)
+        best = np.argsort(-similarities, kind="stable")[:count]
+        return [(int(self.labels[index]), float(similarities[index])) for index in best]
 
     def are_far_from(self, embeddings: Floats) -> bool:
         """Judges one scan, by the median of its images."""
@@ -42,7 +49,7 @@ def fit_familiarity(
 ) -> Familiarity:
     """Store training embeddings, and allow `margin` times the distance of most held-out ones."""
     stored = _unit(references).astype(np.float16)
-    distances = References(_unit(stored), 0).distances(held_out)
+    distances = References(_unit(stored), labels, 0).distances(held_out)
     content = io.BytesIO()
     np.savez(content, embeddings=stored, labels=labels.astype(np.int16))
     return Familiarity(

@@ -88,6 +88,7 @@ class Models:
     genes: GeneModel | None
     screener: ScreenerModel | None
     mactel: MacTelModel | None
+    quality: QualityModel | None
 
     @classmethod
     def load(cls, bundle: Bundle, device: Device = "auto") -> Self:
@@ -100,6 +101,7 @@ class Models:
             genes=GeneModel.load(bundle, manifest.genes, engine) if manifest.genes else None,
             screener=ScreenerModel.load(bundle, manifest.screener, engine) if manifest.screener else None,
             mactel=MacTelModel.load(bundle, manifest.mactel, engine) if manifest.mactel else None,
+            quality=QualityModel.load(bundle, manifest.quality, engine) if manifest.quality else None,
         )
 
 

@@ -1,69 +1,76 @@
-"""Reading one study's scans, and keeping note of those that are unusable or unfamiliar."""
+"""Reading one visit's scans, and keeping note of those that are used, unusable or unfamiliar."""
 
+import datetime
 import hashlib
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-
-import numpy as np
+from functools import cached_property
 
 from retinode.errors import UnusableScanError
 from retinode.findings import LeftOut, Modality, UsedScan
 from retinode.imaging.preparation import prepare_images
 from retinode.imaging.scans import Prepared, Scan
 from retinode.inference.engine import Floats
-from retinode.inference.ensembles import score_images
+from retinode.inference.ensembles import ImageScores, score_images
 from retinode.inference.familiarity import References
-from retinode.inference.models import Classifier
+from retinode.inference.models import Classifier, QualityModel
+from retinode.inference.quality import ungradable
 from retinode.manifest import ImagePreparation
 
 
 @dataclass(frozen=True)
-class ModalityScores:
-    probabilities: Floats  # [images, networks, classes]
-    scans: tuple[UsedScan, ...]
+class ScoredScan:
+    source: UsedScan
+    scores: ImageScores
 
 
-@dataclass
+@dataclass(eq=False)
 class Reading:
-    scans: tuple[Scan, ...]
+    selected: Sequence[Scan]
+    gate: QualityModel | None
+    date: datetime.date | None = None
     left_out: list[LeftOut] = field(default_factory=list)
+    used: dict[str, UsedScan] = field(default_factory=dict)  # by the hash of what was read, and from where
     met_unfamiliar_scan: bool = False
-    _input_hashes: set[str] = field(default_factory=set)
 
-    @property
-    def input_hash(self) -> str | None:
-        """Of pixels, not files, so that a resend in another lossless syntax is the same input."""
-        hashes = "".join(sorted(self._input_hashes))
-        return hashlib.sha256(hashes.encode()).hexdigest() if hashes else None
+    @cached_property
+    def scans(self) -> list[Scan]:
+        """Those that pass the quality gate. It runs only once a task asks for them."""
+        rejected = ungradable(self.selected, self.gate) if self.gate else {}
+        for scan, reason in rejected.items():
+            self.left_out.extend(scan.left_out(reason))
+        return [scan for scan in self.selected if scan not in rejected]
 
-    def prepare(self, scan: Scan, prepare: Callable[[], Prepared]) -> Prepared | None:
-        try:
-            prepared = prepare()
-        except UnusableScanError as error:
-            self.left_out.extend(scan.left_out(str(error)))
-            return None
+    def note_use(self, prepared: Prepared, embeddings: Floats, references: References | None) -> None:
         content = prepared.source.model_dump_json().encode() + prepared.pixels.tobytes()
-        self._input_hashes.add(hashlib.sha256(content).hexdigest())
-        return prepared
-
-    def compare(self, embeddings: Floats, references: References | None) -> None:
+        self.used[hashlib.sha256(content).hexdigest()] = prepared.source
         if references and references.are_far_from(embeddings):
             self.met_unfamiliar_scan = True
 
     def score(
-        self, modality: Modality, classifier: Classifier, preparation: ImagePreparation
-    ) -> ModalityScores | None:
-        """A classifier's scores for every usable image of a modality."""
-        probabilities, used, seen = [], [], set()
+        self, modality: Modality, classifier: Classifier, preparation: ImagePreparation, seen: set[bytes]
+    ) -> list[ScoredScan]:
+        """A classifier's scores for every usable scan of a modality. `seen` gains each one's pixels."""
+        scored = []
+        for scan, prepared in self._prepared(modality, preparation):
+            if (pixels := hashlib.sha256(prepared.pixels.tobytes()).digest()) in seen:
+                self.left_out.extend(scan.left_out("It has the same pixels as another scan."))
+                continue
+            seen.add(pixels)
+            scores = score_images(classifier.networks, prepared.pixels)
+            self.note_use(prepared, scores.embeddings, classifier.references)
+            scored.append(ScoredScan(prepared.source, scores))
+        return scored
+
+    def _prepared(self, modality: Modality, preparation: ImagePreparation) -> Iterator[tuple[Scan, Prepared]]:
         for scan in (scan for scan in self.scans if scan.modality == modality):
-            if prepared := self.prepare(scan, partial(prepare_images, scan, preparation)):
-                if (pixels := prepared.pixels.tobytes()) in seen:
-                    self.left_out.extend(scan.left_out("It has the same pixels as another scan."))
-                    continue
-                seen.add(pixels)
-                scores = score_images(classifier.networks, prepared.pixels)
-                self.compare(scores.embeddings, classifier.references)
-                probabilities.append(scores.probabilities)
-                used.append(prepared.source)
-        return ModalityScores(np.concatenate(probabilities), tuple(used)) if used else None
+            try:
+                yield scan, prepare_images(scan, preparation)
+            except UnusableScanError as error:
+                self.left_out.extend(scan.left_out(str(error)))
+
+
+def input_hash(readings: Iterable[Reading]) -> str | None:
+    """Of pixels, not files, so that a resend in another lossless syntax is the same input."""
+    hashes = "".join(sorted(digest for reading in readings for digest in reading.used))
+    return hashlib.sha256(hashes.encode()).hexdigest() if hashes else None

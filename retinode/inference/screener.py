@@ -1,5 +1,7 @@
 """The screener: inherited retinal disease, or something that looks like it?"""
 
+import numpy as np
+
 from retinode.findings import Modality, ScreenerFindings
 from retinode.inference.ensembles import modality_mean
 from retinode.inference.models import ScreenerModel
@@ -8,11 +10,13 @@ from retinode.manifest import SCREENER_CLASSES
 
 
 def screen(reading: Reading, model: ScreenerModel) -> ScreenerFindings | None:
-    scores = reading.score(Modality.FAF, model.classifier, model.manifest.preparation)
-    if scores is None:
+    """Reads this visit alone, as its threshold was set on single studies."""
+    scans = reading.score(Modality.FAF, model.classifier, model.manifest.preparation, seen=set())
+    if not scans:
         return None
+    mean = modality_mean(np.concatenate([scan.scores.probabilities for scan in scans]))
     return ScreenerFindings(
-        probability=float(modality_mean(scores.probabilities)[SCREENER_CLASSES.index("IRD")]),
+        probability=float(mean[SCREENER_CLASSES.index("IRD")]),
         threshold=model.manifest.threshold,
-        scans=scores.scans,
+        scans=tuple(scan.source for scan in scans),
     )

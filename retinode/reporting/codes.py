@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from retinode.findings import Trend
 from retinode.reporting import wording
 
 DICOM_SCHEME = "99RETINODE"
@@ -25,6 +26,13 @@ SCREENER_SCORE = LocalCode("screener-score", "IRD screening model score (predict
 SCREENER_THRESHOLD = LocalCode("screener-cutoff", "IRD screening threshold")
 MACTEL_GRADE = LocalCode("mactel-grade", "MacTel type 2 Chew grade (predicted from images)")
 MACTEL_SEVERITY = LocalCode("mactel-severity", "MacTel type 2 severity model score (predicted from images)")
+MACTEL_CHANGE = LocalCode("mactel-change", "MacTel severity change since the earliest visit used")
+MACTEL_LAST_CHANGE = LocalCode("mactel-step", "MacTel severity change since the previous visit used")
+MACTEL_RATE = LocalCode("mactel-rate", "MacTel severity change a year")
+MACTEL_BOUND = LocalCode("mactel-bound", "MacTel severity repeatability bound")
+MACTEL_FIRST_VISIT = LocalCode("mactel-baseline", "Date of the earliest visit in the MacTel trend")
+MACTEL_TREND = LocalCode("mactel-trend", "MacTel severity trend (predicted from images)")
+VISITS = LocalCode("visits", "Visits used")
 ALERT = LocalCode("alert", "Alert")
 NOT_ASSESSED = LocalCode("not-assessed", "Not assessed")
 LEFT_OUT = LocalCode("left-out", "Images left out")
@@ -37,6 +45,17 @@ CONCEPTS = tuple(value for value in list(globals().values()) if isinstance(value
 def gene_value(calibrated: bool) -> LocalCode:
     """What a gene's number is. Only a calibrated one is a probability."""
     return GENE_PROBABILITY if calibrated else GENE_SCORE
+
+
+def trend_numbers(trend: Trend) -> list[tuple[LocalCode, float, str]]:
+    """Those that a trend has, each with its UCUM unit."""
+    numbers = [
+        (MACTEL_CHANGE, trend.since_first.points, "1"),
+        (MACTEL_LAST_CHANGE, trend.since_last.points, "1"),
+        (MACTEL_RATE, trend.yearly_rate, "/a"),
+        (MACTEL_BOUND, trend.bound, "1"),
+    ]
+    return [(code, value, unit) for code, value, unit in numbers if value is not None]
 
 
 def predicted_gene(symbol: str) -> LocalCode:

@@ -35,6 +35,7 @@ class ReportUids(Value):
 class Thumbnail(Value):
     modality: Modality
     eye: Eye
+    image_uid: str  # the SOP instance that it shows, or a volume's first
     jpeg: bytes
 
 
@@ -43,7 +44,7 @@ class Report(Value):
     patient: Patient
     issuer_in_images: bool = True  # rather than only in the configuration
     study: Study
-    evidence: tuple[ImageReference, ...]  # every instance of the study that was considered
+    evidence: tuple[ImageReference, ...]  # every instance of this visit, and those used of earlier ones
     thumbnails: tuple[Thumbnail, ...]
     route_titles: dict[str, str]  # per indication, a called AE title that asks for it
     created: AwareDatetime

@@ -1,4 +1,4 @@
-// Lays out the data that pdf.py gathers. Sentences belong in wording.py.
+// Lays out the data that pdf.py gathers. Sentences belong in the wording package.
 #let data = json(bytes(sys.inputs.data))
 
 #let ink = rgb("1c2733")
@@ -85,6 +85,53 @@
   text(7.5pt, fill: muted, it.caption),
 )
 
+#let chart(it) = block(width: 100%, height: 21mm, inset: (left: 16pt, right: 3pt, top: 3pt, bottom: 11pt), {
+  let at(point) = (point.x * 100%, (1 - point.y) * 100%)
+  let label(body) = text(7.5pt, fill: muted, body)
+  if it.band != () {
+    let (low, high) = it.band
+    place(top, dy: (1 - high) * 100%, rect(width: 100%, height: (high - low) * 100%, fill: track))
+  }
+  for (y, name) in it.levels {
+    place(top, dy: (1 - y) * 100%, line(length: 100%, stroke: 0.3pt + quiet))
+    place(top, dx: -17pt, dy: (1 - y) * 100% - 2.5pt, box(width: 12pt, align(right, label(name))))
+  }
+  for (from, to) in it.points.windows(2) {
+    place(top, line(start: at(from), end: at(to), stroke: 1pt + accent))
+  }
+  for point in it.points {
+    let (x, y) = at(point)
+    place(top, dx: x - 2.2pt, dy: y - 2.2pt,
+      circle(radius: 2.2pt, fill: if point.is_hollow { white } else { accent }, stroke: 0.9pt + accent))
+  }
+  place(bottom, dy: 10pt, box(width: 100%, label(it.dates.join(h(1fr)))))
+})
+
+#let trend-eye(it) = {
+  block(below: 4pt, strongly(it.name))
+  if it.chart != none {
+    chart(it.chart)
+    block(above: 6pt, text(9pt, it.changes.join(linebreak())))
+  }
+  block(above: 6pt, text(7.5pt, fill: muted, it.notes.join(" ")))
+}
+
+#let trend(it) = section(it.heading, aside: it.aside,
+  grid(columns: (1fr, 1fr), column-gutter: 10mm, ..it.eyes.map(trend-eye)))
+
+#let aids(it) = section(it.heading, grid(
+  columns: (..(27.5mm,) * it.overlays.len(), 1fr), column-gutter: 2mm,
+  ..it.overlays.map(thumbnail),
+  pad(left: if it.overlays != () { 3mm } else { 0mm }, {
+    if it.overlays != () { par(small(it.overlay_caption)) }
+    if it.cases != () {
+      par(small(it.case_caption))
+      grid(columns: 2, column-gutter: 4mm, row-gutter: 4.5pt,
+        ..it.cases.map(((name, cases)) => (small(name), text(9pt, cases))).flatten())
+    }
+  }),
+))
+
 #set document(title: data.title, author: "Retinode")
 #set text(font: ("Source Sans Pro", "Noto Sans CJK JP"), size: 9.5pt, fill: ink, lang: "en")
 #set par(leading: 0.55em, spacing: 0.75em)
@@ -114,8 +161,8 @@
 
 #block(width: 100%, inset: 10pt, above: 9pt, fill: wash, stroke: (left: 3pt + accent), {
   for sentence in data.results { par(text(13pt, strongly(sentence))) }
-  for sentence in data.not_assessed { par(text(10.5pt, sentence)) }
-  block(above: 9pt, small[#strongly(data.notice) \ #data.route])
+  for sentence in data.remarks { par(text(10.5pt, sentence)) }
+  block(above: 9pt, small[#strongly(data.notice) \ #data.basis])
 })
 
 #if data.screener != none { screener(data.screener) }
@@ -124,19 +171,35 @@
 
 #section("Limits", text(9pt, list(..data.limits)))
 
+#if data.trend != none { trend(data.trend) }
+
 #if data.scans != () {
-  section("Images used", aside: data.scans.join("  ·  "),
-    grid(columns: (1fr,) * 6, column-gutter: 2mm, ..data.thumbnails.map(thumbnail)))
+  section("Images used", aside: data.scans.join("  ·  "), {
+    grid(columns: (1fr,) * 6, column-gutter: 2mm, ..data.thumbnails.map(thumbnail))
+    if data.centring != () { block(above: 6pt, small(data.centring.join(" "))) }
+  })
 }
 
+#if data.aids != none { aids(data.aids) }
+
 // These move to a second page together, so that it never holds a few stray lines.
-#block(breakable: false, above: 13pt, {
-  set text(9pt)
-  if data.left_out != () {
-    section("Left out", grid(columns: (2fr, 3fr), column-gutter: 5mm, row-gutter: 6pt, ..data.left_out.flatten()))
+#let closing(left-out, size) = block(breakable: false, above: 13pt, {
+  set text(size)
+  if left-out != () {
+    section("Left out", grid(columns: (2fr, 3fr), column-gutter: 5mm, row-gutter: 6pt, ..left-out.flatten()))
   }
   section(if data.performance == () { "Software" } else { "Models and measured performance" }, {
     for sentence in data.performance { par(sentence) }
     par(text(7.5pt, fill: muted, data.provenance))
   })
 })
+
+// The fullest list of left-out files, in the largest type, that needs no third page.
+#block(above: 0pt, below: 0pt, height: 0pt)[#metadata(none) <closing>]
+#context {
+  let start = locate(<closing>).position()
+  let room = page.height - 15mm - 13pt - start.y
+  let choices = data.left_out.map(left-out => (9pt, 7pt).map(size => closing(left-out, size))).flatten()
+  let fitting = choices.find(choice => start.page == 1 or measure(choice, width: 176mm).height <= room)
+  if fitting == none { choices.last() } else { fitting }
+}

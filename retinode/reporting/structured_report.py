@@ -36,6 +36,7 @@ SUCCEEDED = Code("111222", "DCM", "Succeeded")
 PARTIALLY_SUCCEEDED = Code("111223", "DCM", "Partially Succeeded")
 NOT_ATTEMPTED = Code("111225", "DCM", "Not Attempted")
 NO_UNITS = Code("1", "UCUM", "no units")
+UNITS = {unit.value: unit for unit in (NO_UNITS, Code("/a", "UCUM", "/year"))}
 
 
 def structured_report(report: Report) -> bytes:
@@ -124,6 +125,9 @@ def _evaluations(report: Report) -> Iterator[sr.ContentItem]:
         (CONCLUSION, [wording.conclusion(report)]),
         (COMMENT, wording.gene_notes(findings.genes) if findings.genes else []),
         (COMMENT, [wording.mactel_detail(eye, result) for eye, result in graded.items()]),
+        (_local(codes.MACTEL_TREND), [wording.trend_paragraph(*each) for each in findings.trends.items()]),
+        (_local(codes.VISITS), wording.visits(report)),
+        (COMMENT, wording.centring(findings)),
         (_local(codes.NOT_ASSESSED), wording.not_assessed(report) + wording.not_requested(report)),
         (_local(codes.LEFT_OUT), [f"{files}: {reason}" for files, reason in wording.left_out(findings)]),
         (_local(codes.LIMIT), wording.limits(findings)),
@@ -167,6 +171,13 @@ def _groups(report: Report) -> Iterator[sr.ContentItem]:
         label = f"{wording.TASK_NAMES[Task.MACTEL]}, {wording.EYE_NAMES[eye]}"
         site = sr.FindingSite(RETINA, laterality=SIDES[eye])
         yield _group(report, Task.MACTEL, label, numbers, [result.scan], site=site)
+        if result.trend:
+            numbers = [
+                _number(_local(code), value, UNITS[unit])
+                for code, value, unit in codes.trend_numbers(result.trend)
+            ]
+            label = f"{wording.TREND}, {wording.EYE_NAMES[eye]}"
+            yield _group(report, Task.MACTEL, label, numbers, result.scans, site=site)
 
 
 def _range(top: int) -> Code:

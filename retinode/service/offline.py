@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from retinode.inference.analysis import Route
 from retinode.inference.models import Models
 from retinode.reporting.render import render
 from retinode.reporting.report import Report
-from retinode.service.pipeline import analyse_study
+from retinode.service.pipeline import NO_HISTORY, History, analyse_study
 from retinode.settings.node import Settings
 
 
@@ -25,9 +25,27 @@ def route_of(titles: Sequence[str], settings: Settings) -> Route:
     return frozenset(indication for title in titles for indication in settings.routes[title])
 
 
-def report_on(files: Sequence[DicomFile], route: Route, models: Models, settings: Settings) -> Report | None:
+def studies_of_one_id(
+    studies: Mapping[str, Sequence[DicomFile]],
+) -> dict[str, list[Sequence[DicomFile]]]:
+    """Per study, the others with its patient ID. The pipeline decides which are truly that patient's."""
+    by_id: dict[str, list[str]] = {}
+    for uid, files in studies.items():
+        by_id.setdefault(Patient.from_header(files[0].header, "").id, []).append(uid)
+    return {
+        uid: [studies[other] for other in uids if other != uid] for uids in by_id.values() for uid in uids
+    }
+
+
+def report_on(
+    files: Sequence[DicomFile],
+    route: Route,
+    models: Models,
+    settings: Settings,
+    history: History = NO_HISTORY,
+) -> Report | None:
     patient = sole_patient([Patient.from_header(file.header, settings.issuer) for file in files])
-    analysis = analyse_study(files, patient, route, models, settings)
+    analysis = analyse_study(files, patient, route, models, settings, history=history)
     return (
         analysis.report(revision=1, predecessor=None, created=datetime.now().astimezone())
         if analysis

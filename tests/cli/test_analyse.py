@@ -69,3 +69,18 @@ def test_bad_input_names_its_cause(tmp_path, options, message):
     (tmp_path / "in").mkdir()
     with pytest.raises(RetinodeError, match=message):
         analyse(tmp_path, *options)
+
+
+def test_several_studies_of_one_patient_give_a_trend_once_the_issuer_is_known(tmp_path):
+    for seed, visit in [(7, 0), (7, 1), (8, 2)]:
+        study = make_study(
+            Phantom(seed, mactel_severity=1.5 + visit, visit=visit), eyes="R", modalities=["oct"]
+        )
+        save_study(study, tmp_path / f"in/{visit}")
+
+    unlinked = analyse(tmp_path, "--route", "RETINODE_MACTEL").output
+    linked = analyse(tmp_path, "--route", "RETINODE_MACTEL", "--issuer", "HOSPITAL").output
+
+    assert (unlinked.count("Give --issuer"), unlinked.count("MacTel severity")) == (2, 0)
+    assert linked.count("Earlier visits used") == linked.count("MacTel severity") == 1
+    assert "Earlier visits used for the MacTel trend: 2025-01-15." in linked

@@ -140,6 +140,10 @@ def test_the_sr_is_preliminary_and_holds_the_conclusion_limits_and_evidence(kind
     assert document.PreliminaryFlag == "PRELIMINARY"
     assert {wording.conclusion(report), *wording.limits(report.findings)} <= set(texts)
     evidence = instances(document.CurrentRequestedProcedureEvidenceSequence)
+    assert evidence == {
+        each.sop_instance_uid for each in report.evidence if each.study_instance_uid == STUDY.uid
+    }
+    evidence |= instances(document.get("PertinentOtherEvidenceSequence", ()))
     assert evidence == {each.sop_instance_uid for each in report.evidence}
     used = {each.sop_instance_uid for scan in report.findings.scans for each in scan.images}
     assert {source.ReferencedSOPInstanceUID for source in sources(document)} == used <= evidence

@@ -1,5 +1,6 @@
+import re
 import subprocess
-from datetime import datetime
+from datetime import date, datetime
 from io import BytesIO
 from zoneinfo import ZoneInfo
 
@@ -8,13 +9,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pypdf import PdfReader
 
-from retinode.findings import Alert, Findings
+from retinode.findings import Alert, Findings, Task
+from retinode.genes import EYE2GENE_CLASSES, LHON
 from retinode.reporting import wording
 from retinode.reporting.pdf import pdf
 from retinode.reporting.render import render
 from retinode.reporting.report import Format, Report
+from retinode.reporting.trend_chart import chart
 from tests.support.outside import require_tool
-from tests.support.reports import AWKWARD_TEXT, PATIENT, REPORTS, build_report, left_out, rendered
+from tests.support.reports import (
+    AWKWARD_TEXT,
+    MODEL,
+    PATIENT,
+    REPORTS,
+    build_report,
+    everything,
+    genes,
+    genes_over,
+    interpreted,
+    left_out,
+    rendered,
+)
 
 
 def pages(document):
@@ -39,6 +54,7 @@ def test_page_one_has_the_results_and_limits_and_every_page_has_the_identity(kin
     found = pages(rendered(kind)[Format.PDF])
     assert len(found) in (1, 2)
     first = [*wording.alerts(findings), *wording.results(findings), *wording.not_assessed(report)]
+    first += [*wording.trend_results(findings), *wording.visits(report)]
     for sentence in (*first, wording.assumption(findings), *wording.limits(findings)):
         assert sentence in found[0]
     for sentence in wording.performance(findings):
@@ -49,14 +65,36 @@ def test_page_one_has_the_results_and_limits_and_every_page_has_the_identity(kin
         assert ("DEMONSTRATION" in page) == findings.demonstration
 
 
-def test_the_fullest_report_fits_two_pages():
+def crowded(**changes):
     skipped = [
         entry
         for n in range(30)
         for entry in left_out(10, f"reason {n}" + " that is long" * 40, f"{n}" + " Wide Words" * 20)
     ]
     patient = PATIENT.model_copy(update={"name": "Wide Words " * 30, "id": "W" * 64, "issuer": "M" * 64})
-    found = pages(pdf(build_report(patient, demonstration=True, alerts=tuple(Alert), left_out=skipped)))
+    return build_report(patient, demonstration=True, alerts=tuple(Alert), left_out=skipped, **changes)
+
+
+def test_the_fullest_report_fits_two_pages_and_counts_every_left_out_file():
+    days = [date(year, 2, 1) for year in range(2006, 2026)]
+    wordy = {"performance": MODEL.tasks[Task.GENES].performance * 4, "data": "long words " * 12}
+    tasks = dict.fromkeys(Task, MODEL.tasks[Task.GENES].model_copy(update=wordy))
+    changes = everything(days) | {
+        "model": MODEL.model_copy(update={"tasks": tasks}),
+        "genes": genes_over(days[1:], interpreted(genes(offset=0.6, members=(LHON, *EYE2GENE_CLASSES[:14])))),
+    }
+    report = crowded(**changes)
+
+    first, second = pages(pdf(report))
+
+    assert all(limit in first for limit in wording.limits(report.findings))
+    assert sum(map(int, re.findall(r"(\d+) files", second))) == 300
+    assert "on 2006-02-01, 14 more," in second
+    assert "Model bundle" in second
+
+
+def test_twelve_groups_of_left_out_files_are_listed_where_there_is_room():
+    found = pages(pdf(crowded()))
     assert len(found) == 2
     assert all("DEMONSTRATION" in page and "W" * 64 in page and "M" * 64 in page for page in found)
     assert "190 files" in found[1]
@@ -73,6 +111,25 @@ def test_bars_mark_the_members_of_the_set():
 def test_each_eye_has_its_own_grade():
     assert "Right eye Grade 2: ellipsoid-zone break at the centre" in text("full")
     assert "Right eye Not analysed Left eye Grade 4" in text("one_eye")
+
+
+def test_the_aids_show_similar_cases_and_attention_with_their_cautions():
+    assert "55° FAF ABCA4 0.97, ABCA4 0.95, PRPH2 0.91" in text("everything")
+    for caption in (wording.ATTENTION_CAPTION, wording.SIMILAR_CASES_CAPTION):
+        assert caption in text("everything")
+        assert caption not in text("full")
+
+
+def test_a_chart_places_visits_by_date_and_score_on_an_axis_that_does_not_magnify_noise():
+    steady, rising = (
+        chart(eye.trend, eye.severity) for eye in REPORTS["trend"].findings.mactel.by_eye.values()
+    )
+
+    assert [point["x"] for point in rising["points"]] == pytest.approx([0, 353 / 1137, 853 / 1137, 1])
+    assert [label for _, label in rising["levels"]] == ["40", "55", "70"]
+    assert rising["points"][-1]["y"] == pytest.approx((66.9 - 40) / 30)
+    assert rising["band"] == pytest.approx([(51.9 + side * 4.2 - 40) / 30 for side in (-1, 1)])
+    assert [label for _, label in steady["levels"]] == ["20", "35", "50"]
 
 
 def test_markup_in_users_text_is_printed_as_it_is():

@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from retinode.findings import Alert, Indication
 from retinode.genes import GENES, LHON
 from retinode.reporting import codes, wording
-from tests.support.reports import REPORTS, build_report, genes, screener
+from tests.support.reports import REPORTS, build_report, followed, genes, screener
 
 
 def limits(kind):
@@ -17,6 +19,7 @@ def test_every_report_says_what_it_is_not_and_what_it_assumed(kind):
     conclusion = wording.conclusion(REPORTS[kind])
     assert "Not a genetic test or a diagnosis: preliminary AI output" in conclusion
     assert "assumes" in conclusion
+    assert "stable" not in conclusion.lower()
     assert "not an approved medical device" in limits(kind)
     assert conclusion.startswith("DEMONSTRATION") == (kind == "demonstration")
 
@@ -128,6 +131,35 @@ def test_a_volume_that_two_tasks_read_counts_once(kind):
 def test_grouping_loses_no_left_out_file():
     groups = wording.left_out(REPORTS["many_left_out"].findings, most_groups=4)
     assert [int(files.split()[0]) for files, _ in groups] == [10, 10, 10, 270]
+
+
+def test_a_change_is_called_real_only_beyond_a_measured_bound():
+    assert wording.trend_results(REPORTS["trend"].findings) == [
+        "MacTel severity, right eye: no change detected (+1.5 points since 2023-02-01).",
+        "MacTel severity, left eye: a rise beyond repeatability (+15.0 points since 2023-02-01).",
+    ]
+    unmeasured = wording.trend_paragraph("L", REPORTS["short_trend_without_bound"].findings.trends["L"])
+    assert "+15.0 points, change cannot be judged. This model’s repeatability has not been" in unmeasured
+
+
+def test_the_conclusion_does_not_hide_a_recent_change_behind_the_whole_follow_up():
+    graded = followed([date(2024, 1, 1), date(2025, 1, 1)], eyes="R")
+    fall = graded.R.trend.since_last.model_copy(update={"points": -9, "is_real": True})
+    right = graded.R.model_copy(update={"trend": graded.R.trend.model_copy(update={"since_last": fall})})
+    conclusion = wording.conclusion(build_report(mactel=graded.model_copy(update={"R": right})))
+    assert "2024-01-01); a fall beyond repeatability (-9.0 points since 2025-01-01)." in conclusion
+
+
+def test_a_report_lists_the_visits_that_each_task_used():
+    assert wording.visits(REPORTS["full"]) == []
+    assert wording.visits(REPORTS["same_day_studies"]) == [
+        "Scans from another study of the same day were used."
+    ]
+    assert wording.visits(REPORTS["everything"]) == [
+        "Earlier visits used for genes: 2024-01-20, 2025-06-03.",
+        "Earlier visits used for the MacTel trend: 2023-02-01, 2024-01-20, 2025-06-03.",
+        "PACS could not be asked for earlier visits in time, so some may be missing.",
+    ]
 
 
 def test_local_codes_are_distinct_and_fit_dicom():

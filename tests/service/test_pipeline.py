@@ -55,7 +55,7 @@ def test_the_fingerprint_follows_identity_route_and_inputs(study, analysed):
         analysed(study, title="RETINODE_IRD").fingerprint,
         analysed({"faf_R": study["faf_R"]}).fingerprint,
     ]
-    study["faf_L"].PixelData = study["faf_R"].PixelData
+    study["faf_L"].PixelData = study["faf_L"].PixelData[::-1]
     fingerprints.append(analysed(study).fingerprint)
 
     assert len(set(fingerprints)) == 5

@@ -1,7 +1,7 @@
 """Reports of every kind, made without running a model."""
 
 import io
-from datetime import datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from functools import cache
 
 from PIL import Image
@@ -10,8 +10,11 @@ from pydicom.uid import OphthalmicPhotography8BitImageStorage, OphthalmicTomogra
 from retinode.findings import (
     EYES,
     Alert,
+    AttentionMap,
     Cause,
     ConformalSet,
+    EarlierSeverity,
+    EarlierVisit,
     Figure,
     Findings,
     GeneFindings,
@@ -23,13 +26,17 @@ from retinode.findings import (
     Modality,
     ModelIdentity,
     NotAssessed,
+    ScanProtocol,
     ScreenerFindings,
+    SimilarCase,
     Task,
     TaskIdentity,
     UsedScan,
 )
 from retinode.genes import EYE2GENE_CLASSES, LHON
 from retinode.identity import Patient, Study
+from retinode.inference.trend import trend
+from retinode.manifest import Repeatability
 from retinode.reporting.render import render
 from retinode.reporting.report import Report, ReportUids, Thumbnail, derive_uid
 
@@ -39,6 +46,11 @@ CREATED = datetime(2026, 3, 14, 10, 15, 30, 123456, tzinfo=timezone(timedelta(ho
 ROUTE_TITLES = {"screen": "RETINODE", "ird": "RETINODE_IRD", "mactel": "RETINODE_MACTEL"}
 GENE_FRAMES, MACTEL_FRAMES = (23, 24, 25, 26), tuple(range(15, 35))
 AWKWARD_TEXT = "<b>#panic() $x$ *a* _b_ @c & \"d\" 'e' |~ ]"
+TODAY = date.fromisoformat(STUDY.date)
+PROTOCOL = ScanProtocol(lines=49, columns=512, width_mm=5.9, height_mm=5.9)
+DENSE_PROTOCOL = ScanProtocol(lines=97, columns=1024, width_mm=5.9, height_mm=5.9)
+REPEATABILITY = Repeatability(bound=4.2, eyes=40)
+RESULT_TASKS = (Task.GENES, Task.SCREENER, Task.MACTEL)
 MODEL = ModelIdentity(
     software_version="0.1.0",
     bundle_hash="0123456789abcdef" * 4,
@@ -50,15 +62,23 @@ MODEL = ModelIdentity(
             data="made-up figures for tests",
             performance=(Figure(name=name, value=0.8, interval=(0.74, 0.85), patients=200),),
         )
-        for task, digit, name in zip(Task, "abc", ("top-5 accuracy", "sensitivity", "accuracy"), strict=True)
+        for task, digit, name in zip(
+            RESULT_TASKS, "abc", ("top-5 accuracy", "sensitivity", "accuracy"), strict=True
+        )
     },
 )
 
 
-def image(series, instance="", frames=()):
+def study_on(day):
+    return derive_uid("study", str(day)) if day else STUDY.uid
+
+
+def image(series, instance="", frames=(), day=None):
+    """`day` puts it in another study."""
+    series += str(day or "")
     is_oct = series.startswith(Modality.OCT)
     return ImageReference(
-        study_instance_uid=STUDY.uid,
+        study_instance_uid=study_on(day),
         series_instance_uid=derive_uid("series", series),
         sop_class_uid=OphthalmicTomographyImageStorage if is_oct else OphthalmicPhotography8BitImageStorage,
         sop_instance_uid=derive_uid("instance", series, str(instance)),
@@ -66,15 +86,20 @@ def image(series, instance="", frames=()):
     )
 
 
-def scan(modality, eye, frames=GENE_FRAMES, instance_per_frame=False):
+def scan(modality, eye, frames=GENE_FRAMES, instance_per_frame=False, day=None, offset=None):
     series = modality + eye
     if modality is not Modality.OCT:
-        images = [image(series)]
+        images = [image(series, day=day)]
     elif instance_per_frame:
-        images = [image(series, frame) for frame in frames]
+        images = [image(series, frame, day=day) for frame in frames]
     else:
-        images = [image(series, frames=frames)]
-    return UsedScan(modality=modality, eye=eye, images=images)
+        images = [image(series, frames=frames, day=day)]
+    return UsedScan(
+        modality=modality,
+        eye=eye,
+        images=images,
+        fovea_offset_mm=offset if modality is Modality.OCT else None,
+    )
 
 
 def genes(leaders=None, members=("ABCA4", "PRPH2", "PROM1"), calibrated=True, eyes=EYES, **layout):
@@ -113,6 +138,49 @@ def mactel(eyes=EYES, **layout):
     )
 
 
+def followed(days, repeatability=REPEATABILITY, eyes=EYES, dense_days=(), **layout):
+    """Both eyes graded, and these with earlier visits: the right barely changes, and the left worsens."""
+    graded = mactel(**layout).by_eye
+    for eye in eyes:
+        today, drop = graded[eye].severity, {"R": 1.5, "L": 15}[eye]
+        earlier = [
+            EarlierSeverity(
+                date=day,
+                severity=today - drop * (TODAY - day) / (TODAY - days[0]) + 1.2 * (number % 2),
+                protocol=DENSE_PROTOCOL if day in dense_days else PROTOCOL,
+                scan=scan(Modality.OCT, eye, MACTEL_FRAMES, day=day, **layout),
+            )
+            for number, day in enumerate(days)
+        ]
+        graded[eye] = _with(graded[eye], trend=trend(earlier, TODAY, today, PROTOCOL, repeatability))
+    return MacTelFindings(**graded)
+
+
+def visited(days):
+    return [EarlierVisit(date=day, study_instance_uids=[study_on(day)]) for day in days]
+
+
+def genes_over(days, found):
+    """With earlier visits' FAF, and a set that was calibrated on single visits."""
+    scans = (*found.scans, *(scan(Modality.FAF, "R", day=day) for day in days))
+    unmatched = _with(found.conformal_set, visits_match=False)
+    return _with(found, scans=scans, visits=1 + len(days), conformal_set=unmatched)
+
+
+def interpreted(found):
+    """With similar cases, and attention on the image's top right."""
+    cases = [
+        SimilarCase(modality=modality, gene=gene, similarity=similarity)
+        for modality in Modality
+        for gene, similarity in [("ABCA4", 0.97), ("ABCA4", 0.95), ("PRPH2", 0.91)]
+    ]
+    weights = [
+        [round(0.6 ** ((row - 2) ** 2 + (column - 5) ** 2), 3) for column in range(8)] for row in range(8)
+    ]
+    maps = [AttentionMap(eye=eye, image=image(Modality.FAF + eye), weights=weights) for eye in EYES]
+    return _with(found, similar_cases=tuple(cases), attention=tuple(maps))
+
+
 def left_out(count=1, reason="blue reflectance is not autofluorescence", description="BR 30°", eye="R"):
     return [
         LeftOut(image=image(reason, number), description=description, eye=eye, reason=reason)
@@ -128,7 +196,9 @@ def thumbnail(modality, eye):
     jpeg = io.BytesIO()
     size = (320, 200) if modality is Modality.OCT else (256, 256)
     Image.radial_gradient("L").resize(size).save(jpeg, "JPEG")
-    return Thumbnail(modality=modality, eye=eye, jpeg=jpeg.getvalue())
+    return Thumbnail(
+        modality=modality, eye=eye, image_uid=image(modality + eye).sop_instance_uid, jpeg=jpeg.getvalue()
+    )
 
 
 def build_report(patient=PATIENT, study=STUDY, supersedes=None, **changes):
@@ -169,6 +239,21 @@ def _with(value, **changes):
 _FLAT = {"ABCA4": 0.09, "USH2A": 0.08, "RPGR": 0.07, "PRPH2": 0.06, "BEST1": 0.05}
 _SCREENING = {"route": [Indication.SCREEN], "genes": None, "mactel": None}
 _OFF = Cause.NOT_ON_ROUTE
+_MACTEL = {"route": [Indication.MACTEL], "genes": None, "screener": None}
+_DAYS = [date(2023, 2, 1), date(2024, 1, 20), date(2025, 6, 3)]
+_GATE = TaskIdentity(hash="d" * 64, data="made-up figures for tests")
+
+
+def everything(days):
+    """Changes that put every optional part into one report."""
+    return {
+        "genes": genes_over(days[1:], interpreted(genes(offset=0.6))),
+        "mactel": followed(days, dense_days=days[:2], offset=0.6),
+        "earlier_visits": visited(days),
+        "history_is_incomplete": True,
+        "model": _with(MODEL, tasks=MODEL.tasks | {Task.QUALITY: _GATE}),
+    }
+
 
 REPORTS = {
     "full": build_report(),
@@ -209,9 +294,20 @@ REPORTS = {
         genes=None,
         screener=None,
         mactel=None,
-        not_assessed=skipped(**dict.fromkeys(Task, Cause.NO_USABLE_SCAN)),
+        not_assessed=skipped(**dict.fromkeys(RESULT_TASKS, Cause.NO_USABLE_SCAN)),
         left_out=left_out(2, "a line scan is not a macular raster", "Line OCT"),
     ),
+    "trend": build_report(
+        **_MACTEL,
+        mactel=followed(_DAYS),
+        earlier_visits=visited(_DAYS),
+        not_assessed=skipped(genes=_OFF, screener=_OFF),
+    ),
+    "short_trend_without_bound": build_report(
+        **_MACTEL, mactel=followed(_DAYS[2:], None, "L"), earlier_visits=visited(_DAYS[2:])
+    ),
+    "same_day_studies": build_report(mactel=mactel(day=TODAY), genes=interpreted(genes())),
+    "everything": build_report(**everything(_DAYS)),
     "superseding": build_report(supersedes=build_report(mactel=mactel("R"))),
     "instance_per_frame": build_report(
         genes=genes(instance_per_frame=True), mactel=mactel(instance_per_frame=True)
