@@ -1,6 +1,7 @@
 """scikit-learn's classification metrics, for thousands of resamples at once."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from retinode.inference.calibration import Labels
@@ -17,8 +18,9 @@ def top_ks(classes: int) -> list[int]:
 
 def ranks(probabilities: Floats, labels: Labels) -> Labels:
     """Of the true class, from 1. Ties fall in the classes' order, as they do in a report."""
-    order = np.argsort(-probabilities, axis=1, kind="stable")
-    return np.asarray((order == labels[:, None]).argmax(axis=1) + 1)
+    true = probabilities[np.arange(len(labels)), labels][:, None]
+    is_earlier = np.arange(probabilities.shape[1]) < labels[:, None]
+    return np.asarray(1 + ((probabilities > true) | ((probabilities == true) & is_earlier)).sum(axis=1))
 
 
 def brier_scores(probabilities: Floats, labels: Labels) -> Floats:
@@ -49,7 +51,7 @@ def classification_metrics(probabilities: Floats, labels: Labels) -> Metrics:
     return metrics
 
 
-def curve_areas(scores: Floats, positive: np.ndarray) -> Metrics:
+def curve_areas(scores: Floats, positive: NDArray[np.bool_]) -> Metrics:
     """Both areas depend only on the weight that lies between one positive's score and the next."""
     cuts = np.unique(scores[positive])
     steps = len(cuts) - np.searchsorted(cuts, scores, side="right")  # the cuts above each score
