@@ -1,28 +1,30 @@
-"""The FHIR R4 interactions that Retinode uses: read, search by identifier, and transaction."""
+"""The FHIR R4 interactions that Retinode uses: read, search, create, update and transaction."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlencode
 
-from retinode.errors import HoldError
+from retinode.errors import HoldError, RetinodeError, UnconfirmedError
 from retinode.peers import http
-from retinode.settings.ehr import FhirDestination
-
-Json = dict[str, Any]
+from retinode.peers.fhir_answers import ID, is_a, parsed
+from retinode.peers.fhir_answers import Json as Json
+from retinode.settings.ehr import FhirServerDestination
 
 FHIR_JSON = "application/fhir+json"
-FORM = "application/x-www-form-urlencoded"
+MOST_PAGES = 20
 # The only words of an OperationOutcome that are repeated: its free text may quote the patient.
 ISSUE_TYPES = (
     *("invalid", "structure", "required", "value", "invariant", "security", "login", "expired"),
     *("forbidden", "processing", "not-supported", "duplicate", "multiple-matches", "not-found"),
-    *("too-long", "code-invalid", "too-costly", "business-rule", "conflict", "throttled"),
+    *("too-long", "code-invalid", "too-costly", "business-rule", "conflict"),
+    *("transient", "lock-error", "no-store", "exception", "timeout", "incomplete", "throttled"),
 )
+PASSING_ISSUE_TYPES = frozenset(ISSUE_TYPES[ISSUE_TYPES.index("transient") :]) - {"exception"}
 
 
 def escape(value: str) -> str:
@@ -30,16 +32,34 @@ def escape(value: str) -> str:
     return re.sub(r"([\\|,$])", r"\\\1", value)
 
 
-def _parsed(answer: http.Answer) -> Json:
-    with suppress(ValueError):
-        if isinstance(resource := json.loads(answer.body), dict):
-            return resource
-    return {}
+def token(system: str | None, value: str) -> str:
+    return f"{escape(system)}|{escape(value)}" if system else escape(value)
+
+
+def has_identifier(resource: Json, system: str | None, value: str) -> bool:
+    return any(
+        identifier.get("value") == value and system in (None, identifier.get("system"))
+        for identifier in resource.get("identifier", ())
+    )
+
+
+def _errors(outcome: Any) -> list[Json]:
+    issues = outcome.get("issue", ()) if is_a("OperationOutcome", outcome) else ()
+    return [issue for issue in issues if issue.get("severity") not in ("warning", "information")]
 
 
 @dataclass(frozen=True)
 class FhirServer:
+    """Whatever it returns has the shape that `fhir_answers` describes."""
+
     peer: http.HttpPeer
+
+    def capabilities(self) -> Json:
+        """What it says of its REST interface, or nothing. Servers that work may still publish none."""
+        with suppress(HoldError):
+            statement = self._expect("CapabilityStatement", self.peer.request("GET", "metadata"), "metadata")
+            return next(iter(statement.get("rest", ())), {})
+        return {}
 
     def read(self, resource_type: str, resource_id: str) -> Json | None:
         answer = self.peer.request("GET", f"{resource_type}/{resource_id}")
@@ -47,58 +67,105 @@ class FhirServer:
             return None
         return self._expect(resource_type, answer, f"a read of {resource_type}")
 
-    def find(self, resource_type: str, system: str, value: str) -> list[Json]:
-        """The resources with exactly this identifier, though a server may match more loosely."""
-        # By POST, since URLs end up in logs at both ends.
-        form = urlencode({"identifier": f"{escape(system)}|{escape(value)}"}).encode()
+    def search(self, resource_type: str, parameters: Mapping[str, str | Sequence[str]]) -> list[Json]:
+        """The matches on every page. A server may match loosely, so callers check each."""
         action = f"a search for {resource_type}"
-        found = self._expect(
-            "Bundle", self.peer.request("POST", f"{resource_type}/_search", form, FORM), action
-        )
-        if any(link.get("relation") == "next" for link in found.get("link", ())):
-            raise HoldError(
-                f"{self.peer.name} answered {action} by identifier with several pages of matches."
-            )
-        resources = (entry.get("resource", {}) for entry in found.get("entry", ()))
-        return [
-            resource
-            for resource in resources
-            if resource.get("resourceType") == resource_type
-            and any(
-                (identifier.get("system"), identifier.get("value")) == (system, value)
-                for identifier in resource.get("identifier", ())
-            )
-        ]
+        # By POST, since URLs end up in logs at both ends.
+        form = urlencode(parameters, doseq=True).encode()
+        answer = self.peer.request("POST", f"{resource_type}/_search", form, http.FORM)
+        matches: dict[str, Json] = {}  # by ID, as pages may overlap
+        for _ in range(MOST_PAGES):
+            page = self._expect("Bundle", answer, action)
+            for resource in (entry.get("resource", {}) for entry in page.get("entry", ())):
+                if _errors(resource):
+                    raise self._refusal(answer, action, resource)
+                if is_a(resource_type, resource):
+                    matches[resource["id"]] = resource
+                elif resource.get("resourceType") in (resource_type, None):
+                    raise self._malformed(resource_type, action)
+            following = [link for link in page.get("link", ()) if link.get("relation") == "next"]
+            if not following:
+                return list(matches.values())
+            answer = self.peer.request("GET", following[0].get("url", ""))
+        raise HoldError(f"{self.peer.name} answered {action} with over {MOST_PAGES} pages of matches.")
+
+    def find(self, resource_type: str, system: str, value: str) -> list[Json]:
+        """The resources with exactly this identifier."""
+        found = self.search(resource_type, {"identifier": token(system, value)})
+        return [resource for resource in found if has_identifier(resource, system, value)]
+
+    def post(self, resource: Json, *, conditional: bool) -> http.Answer:
+        """Ask for a create. If conditional, only unless a resource has its first identifier."""
+        headers = {}
+        if conditional:
+            first = resource["identifier"][0]
+            headers["If-None-Exist"] = urlencode({"identifier": token(first["system"], first["value"])})
+        body = json.dumps({name: element for name, element in resource.items() if name != "id"}).encode()
+        return self.peer.request("POST", resource["resourceType"], body, FHIR_JSON, headers)
+
+    def created_id(self, resource_type: str, answer: http.Answer) -> str:
+        action, resource = f"the create of {resource_type}", parsed(answer.body)
+        if not answer.succeeded or _errors(resource):
+            raise self._refusal(answer, action, resource)
+        location = rf"(?:^|/){resource_type}/({ID})(?:/_history/[^/]+)?$"
+        if named := re.search(location, answer.headers.get("Location", "")):
+            return named[1]
+        if is_a(resource_type, resource):
+            return str(resource["id"])
+        raise UnconfirmedError(f"{self.peer.name} did not confirm {action}. Look whether it was filed.")
+
+    def update(self, resource: Json) -> None:
+        resource_type = resource["resourceType"]
+        body = json.dumps(resource).encode()
+        answer = self.peer.request("PUT", f"{resource_type}/{resource['id']}", body, FHIR_JSON)
+        outcome = parsed(answer.body)
+        is_bare_success = not answer.body or (is_a("OperationOutcome", outcome) and not _errors(outcome))
+        if not (answer.succeeded and is_bare_success):
+            self._expect(resource_type, answer, f"the update of {resource_type}")
 
     def transact(self, bundle: Json) -> None:
         action = "the transaction"
         answer = self.peer.request("POST", "", json.dumps(bundle).encode(), FHIR_JSON)
-        results = self._expect("Bundle", answer, action).get("entry", ())
-        statuses = [str(result.get("response", {}).get("status"))[:3] for result in results]
+        entries = self._expect("Bundle", answer, action).get("entry", ())
+        responses = [entry.get("response", {}) for entry in entries]
+        statuses = [str(response.get("status"))[:3] for response in responses]
         if len(statuses) != len(bundle["entry"]) or not all(map(str.isdecimal, statuses)):
             raise HoldError(f"{self.peer.name} did not confirm each entry of {action}.")
-        if (worst := max(map(int, statuses))) >= HTTPStatus.MULTIPLE_CHOICES:
-            raise self.peer.refusal(http.Head(worst, answer.headers), f"an entry of {action}")
+        worst = http.Head(int(max(statuses)), answer.headers)
+        if not worst.succeeded:
+            outcome = responses[statuses.index(max(statuses))].get("outcome")
+            raise self._refusal(worst, f"an entry of {action}", outcome)
 
     def _expect(self, resource_type: str, answer: http.Answer, action: str) -> Json:
-        resource = _parsed(answer)
-        if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
-            issues = resource.get("issue", ()) if resource.get("resourceType") == "OperationOutcome" else ()
-            codes = [issue.get("code") for issue in issues]
-            raise self.peer.refusal(answer, action, ", ".join(c for c in ISSUE_TYPES if c in codes))
-        if resource.get("resourceType") != resource_type:
-            raise HoldError(
-                f"{self.peer.name} answered {action} with no FHIR {resource_type}. Check its url."
-            )
+        resource: Json = parsed(answer.body)
+        if not answer.succeeded or _errors(resource):
+            raise self._refusal(answer, action, resource)
+        if not is_a(resource_type, resource):
+            raise self._malformed(resource_type, action)
         return resource
+
+    def _malformed(self, resource_type: str, action: str) -> HoldError:
+        return HoldError(f"{self.peer.name} answered {action} with no FHIR {resource_type}. Check its url.")
+
+    def _refusal(self, answer: http.Head, action: str, outcome: Any) -> RetinodeError:
+        codes = {issue.get("code") for issue in _errors(outcome)}
+        detail = ", ".join(code for code in ISSUE_TYPES if code in codes)
+        return self.peer.refusal(answer, action, detail, passing=bool(codes) and codes <= PASSING_ISSUE_TYPES)
 
 
 @contextmanager
-def connect(destination: FhirDestination) -> Iterator[FhirServer]:
+def connect(destination: FhirServerDestination, permissions: Mapping[str, str]) -> Iterator[FhirServer]:
+    """`permissions` are SMART's letters, such as "rs", for each type of resource that the caller uses."""
     headers = {
         "Accept": FHIR_JSON,
         "Cache-Control": "no-cache",  # a cached search could name a patient who has since been merged
         "Prefer": "handling=strict",
     }
-    with http.connect(destination, headers) as peer:
+    auth = None
+    if client := destination.smart:
+        from retinode.peers.smart import SmartAuth  # its cryptography is slow to import
+
+        needed = " ".join(f"system/{name}.{letters}" for name, letters in permissions.items())
+        auth = SmartAuth(destination, client, client.scope or needed)
+    with http.connect(destination, headers, auth) as peer:
         yield FhirServer(peer)

@@ -14,6 +14,7 @@ import httpx
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
 from retinode.settings.peer import HttpDestination
 
+FORM = "application/x-www-form-urlencoded"
 LARGEST_ANSWER_BYTES = 32 * 2**20
 LONGEST_RETRY_AFTER_SECONDS = 24 * 3600
 PASSING_STATUSES = frozenset({408, 409, 423, 425, 429, *range(500, 600)} - {501, 505})
@@ -115,10 +116,9 @@ class HttpPeer:
             raise PassingFaultError(f"{self.name} broke off the exchange ({type(error).__name__}).") from None
 
     def _located(self, path: str) -> str:
+        url = path
         if not re.match(r"(?i)[a-z]+://", path):
-            url = f"{self.url}{'/' if path and not path.startswith('?') else ''}{path}"
-        else:
-            url = path
+            url = self.url + (path if path[:1] in ("", "?") else f"/{path}")
         if not same_origin(url, self.url):
             raise HoldError(
                 f"{self.name} pointed to an address outside its url, and that is not followed. "
@@ -126,10 +126,11 @@ class HttpPeer:
             )
         return url
 
-    def refusal(self, answer: Head, action: str, detail: str = "") -> RetinodeError:
+    def refusal(self, answer: Head, action: str, detail: str = "", *, passing: bool = False) -> RetinodeError:
+        """`passing` is for an answer whose body says more than its status that the fault will pass."""
         status = answer.status
         message = f"{self.name} answered {action} with HTTP {status}{f' ({detail})' if detail else ''}."
-        if status in PASSING_STATUSES:
+        if passing or status in PASSING_STATUSES:
             return PassingFaultError(message, answer.retry_after_seconds)
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return HoldError(f"{message} Check the token, password or certificate, and what it may do.")

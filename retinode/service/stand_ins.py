@@ -16,7 +16,7 @@ from pydicom import Dataset, dcmread
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from retinode.identity import Patient
-from retinode.peers.fhir import FHIR_JSON, Json, escape
+from retinode.peers.fhir import FHIR_JSON, Json, token
 from retinode.reporting.fhir.datatypes import iso_date, pruned
 from retinode.settings.ehr import FhirDestination
 from retinode.settings.pacs import DicomDestination
@@ -65,12 +65,12 @@ class Ehr:
     def resources(self, resource_type: str) -> list[Json]:
         return [found for found in list(self.stored.values()) if found["resourceType"] == resource_type]
 
-    def search(self, resource_type: str, token: str) -> Json:
+    def search(self, resource_type: str, sought: str) -> Json:
         matches = [
             {"resource": resource}
             for resource in self.resources(resource_type)
             for identifier in resource.get("identifier", ())
-            if token == f"{escape(identifier.get('system', ''))}|{escape(identifier['value'])}"
+            if sought == token(identifier.get("system"), identifier["value"])
         ]
         return {"resourceType": "Bundle", "type": "searchset", "entry": matches}
 

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from retinode.settings.fields import BaseUrl, Host, Port, SystemUri, keeps_secrets, matching
+from retinode.settings.fields import ExactUrl, Host, Port, SystemUri, keeps_secrets, matching
 from retinode.settings.peer import BaseDestination, HttpDestination, Release
 from retinode.settings.secrets import Secret
 from retinode.settings.tls import TlsSettings
@@ -19,8 +19,8 @@ class SmartSettings(Value):
     client_id: str
     private_key: Secret  # PEM: RSA signs with RS384, and P-384 with ES384
     key_id: str | None = None  # the key's RFC 7638 thumbprint, when absent
-    jwks_url: BaseUrl | None = None  # only named to the server, which fetches it
-    token_url: BaseUrl | None = None  # discovered, when absent
+    jwks_url: ExactUrl | None = None  # only named to the server, which fetches it
+    token_url: ExactUrl | None = None  # discovered, when absent
     scope: str | None = None  # just what the destination needs, when absent
 
 
@@ -29,7 +29,7 @@ class FhirServerDestination(HttpDestination):
 
     release: Release = "after_review"
     patient_id_systems: dict[str, SystemUri]  # per issuer, the server's identifier system for its IDs
-    accession_system: SystemUri | None = None  # of its orders' accession numbers; no link, when absent
+    accession_system: SystemUri | None = None  # of its orders' accession numbers; any system, when absent
     smart: SmartSettings | None = None
 
     @field_validator("patient_id_systems")
@@ -66,7 +66,7 @@ class FhirDocumentDestination(FhirServerDestination):
     document_type: DocumentType | None = None  # LOINC's diagnostic imaging study, when absent
     document_status: Literal["preliminary", "final"] = "preliminary"
     needs_encounter: bool = False
-    searchable: bool = True  # a search of the patient's documents shows those that Retinode filed
+    keeps_identifiers: bool = False  # so a search that finds no document proves that none was filed
 
     @model_validator(mode="after")
     def _only_a_reviewer_makes_it_final(self) -> Self:
@@ -87,6 +87,9 @@ class Hl7Destination(BaseDestination):
     sending_facility: Hl7Name = ""
     receiving_application: Hl7Name = ""
     receiving_facility: Hl7Name = ""
+    # Per issuer, where the receiver calls it otherwise.
+    assigning_authorities: dict[str, Hl7Name] = Field(default_factory=dict)
+    processing_id: Literal["P", "T", "D"] = "P"
     character_set: Literal["UNICODE UTF-8", "8859/1", "ASCII"] = "UNICODE UTF-8"
     acknowledgement: Literal["original", "enhanced"] = "original"
     pdf: bool = True

@@ -50,6 +50,13 @@ def _base_url(text: str) -> str:
     return str(url).rstrip("/")
 
 
+def _exact_url(text: str) -> str:
+    if HttpUrl(text).username:
+        raise ValueError("give the URL with no user or password")
+    return text.strip()
+
+
+ExactUrl = Annotated[str, AfterValidator(_exact_url)]  # one that a server compares letter by letter
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 
 

@@ -3,23 +3,31 @@
 All raise PassingFaultError for what a retry may mend, and HoldError for what needs a person.
 """
 
-from importlib import import_module
-from typing import Protocol
+from typing import Any, Protocol
 
+from retinode.reporting.delivery import dicom, dicomweb, fhir, fhir_document, folder, hl7
 from retinode.reporting.report import Outgoing
 from retinode.settings.destinations import Destination
 
 
 class Kind(Protocol):
-    def send(self, destination: Destination, outgoing: Outgoing) -> None: ...
+    """Each takes the settings of its own kind."""
 
-    def retract(self, destination: Destination, outgoing: Outgoing) -> None: ...
+    def send(self, destination: Any, outgoing: Outgoing) -> None: ...
 
-    def probe(self, destination: Destination) -> None: ...
+    def retract(self, destination: Any, outgoing: Outgoing) -> None: ...
+
+    def probe(self, destination: Any) -> None: ...
 
 
-def _kind(destination: Destination) -> Kind:
-    return import_module(f"{__name__}.{destination.kind.replace('-', '_')}")
+KINDS: dict[str, Kind] = {
+    "dicom": dicom,
+    "dicomweb": dicomweb,
+    "fhir": fhir,
+    "fhir-document": fhir_document,
+    "hl7": hl7,
+    "folder": folder,
+}
 
 
 def deliver(destination: Destination, outgoing: Outgoing) -> None:
@@ -27,14 +35,14 @@ def deliver(destination: Destination, outgoing: Outgoing) -> None:
 
     Raises UnconfirmedError if only a person can tell whether an earlier attempt arrived.
     """
-    _kind(destination).send(destination, outgoing)
+    KINDS[destination.kind].send(destination, outgoing)
 
 
 def retract(destination: Destination, outgoing: Outgoing) -> None:
     """Return once a revision that the destination has, or may have, is withdrawn. It can be repeated."""
-    _kind(destination).retract(destination, outgoing)
+    KINDS[destination.kind].retract(destination, outgoing)
 
 
 def probe(destination: Destination) -> None:
     """File nothing, and raise a RetinodeError that says what to fix if a delivery would fail."""
-    _kind(destination).probe(destination)
+    KINDS[destination.kind].probe(destination)

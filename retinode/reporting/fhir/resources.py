@@ -10,6 +10,8 @@ from retinode.reporting.fhir import naming
 from retinode.reporting.fhir.datatypes import LOINC, TERMINOLOGY, concept, dicom_identifier, iso_date
 from retinode.reporting.report import MANUFACTURER, Report
 
+REPORT_TYPE = ("18748-4", "Diagnostic imaging study")  # in LOINC
+
 
 def device(report: Report) -> Json:
     model = report.findings.model
@@ -27,10 +29,14 @@ def imaging_study(report: Report) -> Json:
     """It only names the study. Retinode may have been sent a part of it, so lists no series."""
     study = report.study
     accession = {"type": concept(f"{TERMINOLOGY}/v2-0203", "ACSN"), "value": study.accession_number}
+    own = naming.identified("ImagingStudy", naming.resource_id(report, "ImagingStudy"))
     return {
-        "resourceType": "ImagingStudy",
-        "id": naming.resource_id(report, "ImagingStudy"),
-        "identifier": [dicom_identifier(study.uid), accession if study.accession_number else None],
+        **own,
+        "identifier": [
+            *own["identifier"],
+            dicom_identifier(study.uid),
+            accession if study.accession_number else None,
+        ],
         "status": "available",
         "subject": naming.subject(report),
         "started": iso_date(study.date),  # no time, since FHIR would need its zone
@@ -45,7 +51,7 @@ def diagnostic_report(report: Report, pdf: bytes, results: Iterable[Json]) -> Js
         "meta": naming.ai_labels(report),
         "status": "preliminary",
         "category": [concept(f"{TERMINOLOGY}/v2-0074", "IMG", "Diagnostic Imaging")],
-        "code": concept(LOINC, "18748-4", "Diagnostic imaging study", title),
+        "code": concept(LOINC, *REPORT_TYPE, title),
         "subject": naming.subject(report),
         "effectiveDateTime": iso_date(report.study.date),
         "issued": report.created.isoformat(),
@@ -54,16 +60,18 @@ def diagnostic_report(report: Report, pdf: bytes, results: Iterable[Json]) -> Js
         ],
         "imagingStudy": [naming.reference(naming.resource_id(report, "ImagingStudy"))],
         "conclusion": " ".join([wording.conclusion(report), *wording.limits(report.findings)]),
-        "presentedForm": [
-            {
-                "contentType": "application/pdf",
-                "data": b64encode(pdf).decode(),
-                "size": len(pdf),
-                "hash": b64encode(sha1(pdf, usedforsecurity=False).digest()).decode(),
-                "title": title,
-                "creation": report.created.isoformat(),
-            }
-        ],
+        "presentedForm": [attachment(report, pdf, "application/pdf")],
+    }
+
+
+def attachment(report: Report, content: bytes, content_type: str) -> Json:
+    return {
+        "contentType": content_type,
+        "data": b64encode(content).decode(),
+        "size": len(content),
+        "hash": b64encode(sha1(content, usedforsecurity=False).digest()).decode(),
+        "title": wording.title(report.findings),
+        "creation": report.created.isoformat(),
     }
 
 
