@@ -46,8 +46,8 @@ def resend(
 ) -> tuple[DeliveryState, str]:
     """Send the current revision's stored bytes again, or for the first time. Review is not skipped."""
     destination = settings.destination(destination_name)
-    if destination is None:
-        names = ", ".join(each.name for each in settings.destinations) or "none"
+    if destination is None or destination not in settings.receivers:
+        names = ", ".join(each.name for each in settings.receivers) or "none"
         raise RetinodeError(f"There is no such destination. The configuration has: {names}.")
     if settings.is_shadowed(destination.name):
         raise RetinodeError(f"{destination.name} is in shadow mode. End that and restart the node first.")

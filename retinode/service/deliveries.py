@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import structlog
 from sqlalchemy import Select, exists, select
 from sqlalchemy.orm import aliased, object_session
 
-from retinode.errors import HoldError, PassingFaultError, RetinodeError
+from retinode.errors import HoldError, PassingFaultError, RetinodeError, UnconfirmedError
 from retinode.reporting import delivery as kinds
 from retinode.service import ledger
 from retinode.service.logs import describe
 from retinode.service.retries import retry_later
 from retinode.service.stored_reports import read_outgoing, read_report
 from retinode.settings.node import Settings
+from retinode.store import commitments
 from retinode.store.database import Store
 from retinode.store.tables import DeliveryRow, DeliveryState, RevisionRow, StudyRow, StudyState, now
 
@@ -69,6 +71,7 @@ class Courier:
                 retry_later(delivery, str(fault), fault.retry_after_seconds)
             elif delivery.is_retraction or delivery.revision is delivery.revision.study.current:
                 delivery.move_to(DeliveryState.HELD, str(fault))
+                delivery.is_unconfirmed = isinstance(fault, UnconfirmedError)
             else:
                 delivery.move_to(DeliveryState.SUPERSEDED, str(fault))
 
@@ -105,9 +108,10 @@ class Courier:
                 raise HoldError("The destination is no longer configured. Restore it, or a rerun drops it.")
             outgoing = replace(
                 read_outgoing(self.store.spool, delivery.revision),
-                replaces=replaced and read_report(self.store.spool, replaced),
+                replaces=read_report(self.store.spool, replaced) if replaced else None,
                 in_doubt=delivery.in_doubt,
                 set_in_doubt=set_in_doubt,
+                commitment=partial(commitments.outcome, self.store),
             )
             (kinds.retract if delivery.is_retraction else kinds.deliver)(destination, outgoing)
         except RetinodeError as error:

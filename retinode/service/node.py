@@ -34,7 +34,9 @@ def running(settings: Settings, roles: Collection[Role] = tuple(Role)) -> Iterat
             parts.enter_context(working(settings, store, models))
             if models.is_demonstration:
                 log.warning("This is a demonstration bundle. Real patients' studies are kept and held.")
-            if not settings.destinations:
+            if settings.shadow:
+                log.warning("This is shadow mode. Reports are made and kept, and none is sent.")
+            elif not settings.receivers:
                 log.warning("No destinations are configured. Reports are made and kept, and none is sent.")
         if Role.LISTENER in roles:
             parts.enter_context(listening(settings, store, MANUFACTURER))

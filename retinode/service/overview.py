@@ -197,7 +197,7 @@ def _way_out_of_hold(study: StudyRow) -> str:
         command = f"retinode set-aside {study.id}"
         return f"If it is still held after the resend: {command} --earlier, or {command} --keep-patient ID"
     for delivery in study.deliveries:
-        if delivery.state == DeliveryState.HELD and (delivery.is_retraction or delivery.in_doubt):
+        if delivery.state == DeliveryState.HELD and (delivery.is_retraction or delivery.is_unconfirmed):
             what = "Withdraw the report by hand" if delivery.is_retraction else "Look for the report"
             command = f"retinode settle {study.id} --at {delivery.destination} --by NAME"
             return f"{what} at the receiver, then: {command} --done (or --again, to send again)"

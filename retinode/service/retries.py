@@ -8,9 +8,10 @@ LONGEST_DELAY_SECONDS = 300
 LONGEST_ASKED_SECONDS = 86400
 
 
-def retry_delay(failures: int) -> timedelta:
-    """1, 2, 4... seconds."""
-    return timedelta(seconds=min(2 ** (failures - 1), LONGEST_DELAY_SECONDS))
+def retry_delay(failures: int, asked_seconds: float = 0) -> timedelta:
+    """1, 2, 4... seconds, or longer if the peer has asked for that."""
+    backed_off = min(2 ** (failures - 1), LONGEST_DELAY_SECONDS)
+    return timedelta(seconds=max(backed_off, min(asked_seconds, LONGEST_ASKED_SECONDS)))
 
 
 def retry_later(work: StudyRow | DeliveryRow | SearchRow, reason: str, asked_seconds: float = 0) -> None:
@@ -18,5 +19,4 @@ def retry_later(work: StudyRow | DeliveryRow | SearchRow, reason: str, asked_sec
         work.note("delayed", reason)
     work.reason = reason
     work.attempts += 1
-    asked = timedelta(seconds=min(asked_seconds, LONGEST_ASKED_SECONDS))  # by the peer
-    work.schedule(now() + max(asked, retry_delay(work.attempts)))
+    work.schedule(now() + retry_delay(work.attempts, asked_seconds))

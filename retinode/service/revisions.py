@@ -86,7 +86,7 @@ class Reviser:
             deliveries = selectinload(StudyRow.revisions).selectinload(RevisionRow.deliveries)
             study = session.get(StudyRow, study_id, options=[deliveries])
         if study is None or study.job != job:
-            return
+            return None
         holdings = Holdings(self.settings, self.store)
         self._wait_until_quiet(study, job, [study])
         instances = holdings.instances(study)
@@ -191,7 +191,7 @@ class Reviser:
                 study.revisions.append(revision)
                 study.patient_issuer, study.retracted_from = report.patient.issuer, None
                 study.move_to(StudyState.REPORTED, revision=revision.number)
-                for destination in self.settings.destinations:
+                for destination in self.settings.receivers:
                     state = ledger.clearance(report, destination, None, self.settings)
                     if destination.name in shadowed:
                         state = DeliveryState.SHADOW, ledger.IN_SHADOW
@@ -258,7 +258,7 @@ def _is_another(reported: Patient, patient: Patient) -> bool:
 
 
 def _next_report(analysis: Analysis, study: StudyRow, previous: Report | None) -> Report:
-    """A retracted report is not cited, as it may be another patient's. Its UIDs are still never used again."""
+    """A retracted report is not cited, as it may be another patient's. Its UIDs are not used again."""
     number, last = (previous.revision + 1, previous.uids) if previous else (1, None)
     report = analysis.report(number, last if study.current else None, created=now().astimezone())
     uids = ReportUids.derive(report.fingerprint, report.findings.model.bundle_hash, last)

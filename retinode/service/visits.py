@@ -62,6 +62,8 @@ class Holdings:
 
     def patient(self, instances: Sequence[InstanceRow]) -> Patient:
         """The issuer is looked up now, so that a corrected configuration needs only a rerun."""
+        if not instances:
+            raise HoldError("The node has no image of the study.")
         patients = [
             Patient.model_validate(
                 each.patient | {"issuer": each.patient["issuer"] or self.settings.issuer_for(each.caller)}

@@ -1,8 +1,8 @@
 """Running what is due as DBOS workflows.
 
 The store says what is due, in the same transaction as the change that made it so. The dispatcher hands
-each such job to a DBOS queue, which runs it once and resumes it after a crash. Analyses have one queue
-and each destination has its own, so that a slow destination delays no other.
+each such job to a DBOS queue, which runs it once and resumes it after a crash. Analyses have one queue,
+the fetching of priors another, and each destination its own, so that a slow peer delays nothing else.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,14 +19,17 @@ from retinode.errors import RetinodeError
 from retinode.inference.models import Models
 from retinode.service.deliveries import Courier
 from retinode.service.logs import describe
+from retinode.service.priors import Searcher
 from retinode.service.revisions import Reviser
 from retinode.settings.node import Settings
 from retinode.store.database import Store
-from retinode.store.tables import DeliveryRow, StudyRow, now
+from retinode.store.tables import DeliveryRow, SearchRow, StudyRow, now
 
 # Raise it when a workflow's steps change. It is part of each workflow's ID, so pending jobs start afresh.
 WORKFLOW_VERSION = "1"
 ANALYSIS_QUEUE = "analysis"
+PRIORS_QUEUE = "priors"
+SEARCHES_AT_ONCE = 2
 MAX_CRASHES = 5
 IDLE_SECONDS = 0.2
 BRISK_SECONDS = 0.02
@@ -36,6 +39,7 @@ RECHECK_AFTER = timedelta(minutes=2)
 BATCH = 200
 
 Workflow = Callable[[int, str], None]
+Jobs = Reviser | Searcher | Courier
 
 log = structlog.get_logger()
 
@@ -44,7 +48,7 @@ log = structlog.get_logger()
 def working(settings: Settings, store: Store, models: Models) -> Iterator[None]:
     """Analyse and deliver until the block ends. DBOS allows one of these in a process."""
     with _sole_worker(store):
-        dispatcher = _Dispatcher(store, Reviser(settings, store, models), Courier(settings, store))
+        dispatcher = _Dispatcher(settings, store, models)
         DBOS(
             config={
                 "name": "retinode",
@@ -79,20 +83,28 @@ def _sole_worker(store: Store) -> Iterator[None]:
 
 
 class _Dispatcher:
-    def __init__(self, store: Store, reviser: Reviser, courier: Courier) -> None:
+    def __init__(self, settings: Settings, store: Store, models: Models) -> None:
         self._store = store
         self._stopping, self._job_ended = Event(), Event()
-        self._kinds: list[tuple[Reviser | Courier, Workflow]] = [
-            (reviser, self._register("analyse", reviser.run)),
-            (courier, self._register("deliver", courier.run)),
-        ]
+        kinds: dict[str, Jobs] = {
+            "analyse": Reviser(settings, store, models),
+            "fetch": Searcher(settings, store),
+            "deliver": Courier(settings, store),
+        }
+        self._kinds = [(jobs, self._register(name, jobs.run)) for name, jobs in kinds.items()]
         self._queues: dict[str, Queue] = {}
-        self._queue_names = [ANALYSIS_QUEUE, *(f"to-{each.name}" for each in courier.settings.destinations)]
+        self._concurrency = {
+            ANALYSIS_QUEUE: 1,
+            **({PRIORS_QUEUE: SEARCHES_AT_ONCE} if settings.priors.source else {}),
+            **{f"to-{each.name}": 1 for each in settings.destinations},
+        }
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        for name in self._queue_names:
-            self._queues[name] = DBOS.register_queue(name, worker_concurrency=1, on_conflict="always_update")
+        for name, jobs in self._concurrency.items():
+            self._queues[name] = DBOS.register_queue(
+                name, worker_concurrency=jobs, on_conflict="always_update"
+            )
         thread = Thread(target=self._dispatch_until_stopped, name="dispatcher")
         thread.start()
         try:
@@ -140,11 +152,12 @@ class _Dispatcher:
             just_ended = self._job_ended.wait(IDLE_SECONDS)
             self._job_ended.clear()
 
-    def _dispatch(self, row: StudyRow | DeliveryRow, jobs: Reviser | Courier, workflow: Workflow) -> None:
+    def _dispatch(self, row: StudyRow | SearchRow | DeliveryRow, jobs: Jobs, workflow: Workflow) -> None:
         """Enqueueing again does nothing, so a job is looked at every so often until its row settles."""
         assert row.job
-        name = f"to-{row.destination}" if isinstance(row, DeliveryRow) else ANALYSIS_QUEUE
-        queue = self._queues.get(name, self._queues[ANALYSIS_QUEUE])  # a destination may have been removed
+        name = PRIORS_QUEUE if isinstance(row, SearchRow) else ANALYSIS_QUEUE
+        name = f"to-{row.destination}" if isinstance(row, DeliveryRow) else name
+        queue = self._queues.get(name, self._queues[ANALYSIS_QUEUE])  # its peer may have been removed
         with SetWorkflowID(f"{WORKFLOW_VERSION}-{row.job}"):
             status = queue.enqueue(workflow, row.id, row.job).get_status().status
         DBOS.wake_queue(queue.name)

@@ -5,9 +5,9 @@ import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
-from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic import BaseModel, Field, SecretStr, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
@@ -15,7 +15,8 @@ from retinode.errors import RetinodeError
 from retinode.findings import Indication
 from retinode.settings.destinations import Destination
 from retinode.settings.listener import IncomingTitle, ListenerSettings
-from retinode.settings.priors import PriorsSettings
+from retinode.settings.pacs import DicomDestination, PacsDestination
+from retinode.settings.priors import Method, PriorsSettings
 from retinode.settings.routes import DEFAULT_ROUTES
 from retinode.settings.selection import SelectionSettings
 from retinode.values import Value
@@ -23,7 +24,7 @@ from retinode.values import Value
 ENVIRONMENT_PREFIX = "RETINODE_"
 BACKSLASHES = r"A path with backslashes needs single quotes, as in 'C:\retinode'."
 
-
+T = TypeVar("T")
 Route = Annotated[frozenset[Indication], Field(min_length=1)]
 
 
@@ -49,6 +50,41 @@ class Settings(Value):
                 raise ValueError(f'Two destinations are named "{name}". Give each its own name')
         return self
 
+    @model_validator(mode="after")
+    def _can_fetch_priors(self) -> Self:
+        if self.listener.retrieval_title in self.routes:
+            raise ValueError("listener.retrieval_title is also a route. Give it a title of its own")
+        if self.priors.source:
+            source = self.destination(self.priors.source)
+            if not isinstance(source, PacsDestination):
+                raise ValueError('priors.source must name a destination of kind "dicom" or "dicomweb"')
+            if (self.retrieval_method(source) == "wado") == isinstance(source, DicomDestination):
+                raise ValueError(
+                    'priors.method is "get" or "move" for kind "dicom", and "wado" for "dicomweb"'
+                )
+        return self
+
+    @property
+    def receivers(self) -> list[Destination]:
+        """The destinations that take reports. A PACS with no objects is only queried."""
+        return [each for each in self.destinations if not isinstance(each, PacsDestination) or each.objects]
+
+    def pacs(self, name: str | None = None) -> PacsDestination:
+        """The named archive, or else the source of priors, or else the only one."""
+        archives = {each.name: each for each in self.destinations if isinstance(each, PacsDestination)}
+        name = name or self.priors.source or (next(iter(archives)) if len(archives) == 1 else "")
+        if name not in archives:
+            raise RetinodeError(
+                'Give --source a destination of kind "dicom" or "dicomweb". '
+                f"The configuration has: {', '.join(archives) or 'none'}."
+            )
+        return archives[name]
+
+    def retrieval_method(self, source: PacsDestination) -> Method:
+        usual: Method = "get" if isinstance(source, DicomDestination) else "wado"
+        is_meant = self.priors.source == source.name or (not self.priors.source and usual == "get")
+        return (is_meant and self.priors.method) or usual
+
     def destination(self, name: str) -> Destination | None:
         return next((each for each in self.destinations if each.name == name), None)
 
@@ -62,35 +98,49 @@ class Settings(Value):
 
 def load_settings(path: Path | None) -> Settings:
     """Paths in the file are relative to the file, and those in the environment to the working folder."""
-    content = _read_file(path) if path else {}
+    content, variables = _read_file(path) if path else {}, _read_environment()
     try:
-        settings = Settings.model_validate(_overridden(content, _read_environment()))
+        settings = Settings.model_validate(_overridden(content, variables))
     except ValidationError as error:
         faults = "".join(f"\n  {_explain(fault)}" for fault in error.errors())
         source = f"{path} or " if path else ""
         raise RetinodeError(
             f"Correct {source}the {ENVIRONMENT_PREFIX}* environment variables:{faults}"
         ) from None
-    return settings.model_copy(update={"data_dir": settings.data_dir.absolute()})
+    folder = path.absolute().parent if path else Path.cwd()
+    if settings.bundle != "demo" and "bundle" not in variables:
+        settings = settings.model_copy(update={"bundle": str(_anchored(Path(settings.bundle), folder, {}))})
+    return _anchored(settings, folder, variables)
+
+
+def _anchored(value: T, folder: Path, variables: Any) -> T:
+    """With every path in it absolute. `variables` is what the environment gave for this value."""
+    if not isinstance(variables, dict):
+        folder, variables = Path.cwd(), {}
+    anchored: Any = value
+    if isinstance(value, Path):
+        if not str(value).isprintable():  # TOML reads "C:\temp" as holding a tab
+            raise RetinodeError(f"The path {str(value)!r} holds a control character. {BACKSLASHES}")
+        anchored = folder / value.expanduser()
+    elif isinstance(value, tuple):
+        anchored = tuple(_anchored(item, folder, {}) for item in value)
+    elif isinstance(value, BaseModel):
+        fields = {name: _anchored(item, folder, variables.get(name, {})) for name, item in value}
+        anchored = value.model_copy(
+            update={name: fields[name] for name, item in value if fields[name] != item}
+        )
+    return cast(T, anchored)
 
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise RetinodeError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise RetinodeError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise RetinodeError(f"{path} is not valid TOML: {error}. Text needs quotes. {BACKSLASHES}") from error
-    content.setdefault("data_dir", str(Settings().data_dir))
-    for key in ("data_dir", "bundle"):
-        value = content.get(key)
-        if isinstance(value, str) and (key, value) != ("bundle", "demo"):
-            if not value.isprintable():  # TOML reads "C:\temp" as holding a tab
-                raise RetinodeError(f"{path}: {key}: {BACKSLASHES}")
-            content[key] = str(path.absolute().parent / Path(value).expanduser())
-    return content
 
 
 def _read_environment() -> dict[str, Any]:

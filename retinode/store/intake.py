@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -17,6 +17,7 @@ from retinode.store.dependants import requeue_dependants
 from retinode.store.tables import InstanceRow, Origin, RequestRow, StudyRow, StudyState, now
 
 REQUEST_LIFETIME = timedelta(hours=6)
+ANOTHER_PATIENT = "An image has another patient ID, issuer or birth date."
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class UnwantedImageError(RetinodeError):
 def record_arrival(store: Store, arrival: Arrival, settings: Settings) -> None:
     """Keep the image durably and, for a live study, restart its quiet period."""
     issuer = arrival.patient.issuer or settings.issuer_for(arrival.caller)
+    origin = Origin.LIVE if arrival.route else _requested_as(store, arrival, issuer)
     with store.writing() as session:
-        origin = Origin.LIVE if arrival.route else _requested_as(session, arrival, issuer)
         study = _lock_or_create_study(session, arrival.study.uid, origin)
         # Under the lock, so that the worker sees the image either as arriving or as recorded.
         path = store.spool.keep_image(arrival.path, study.uid, arrival.sha256)
@@ -61,16 +62,20 @@ def record_arrival(store: Store, arrival: Arrival, settings: Settings) -> None:
             study.requeue(study.last_received_at + timedelta(seconds=settings.listener.quiet_seconds))
 
 
-def _requested_as(session: Session, arrival: Arrival, issuer: str) -> Origin:
-    unanswered = select(RequestRow).filter_by(study_uid=arrival.study.uid, is_complete=False)
-    requests = session.scalars(unanswered.where(RequestRow.asked_at > now() - REQUEST_LIFETIME)).all()
+def _requested_as(store: Store, arrival: Arrival, issuer: str) -> Origin:
+    is_unanswered = ~RequestRow.is_complete & (RequestRow.asked_at > now() - REQUEST_LIFETIME)
+    is_open = is_unanswered & (RequestRow.study_uid == arrival.study.uid)
+    with store.reading() as session:
+        requests = session.scalars(select(RequestRow).where(is_open)).all()
     if not requests:
         raise UnwantedImageError("The node has not asked for this study.")
     patient = arrival.patient.model_copy(update={"issuer": issuer})
     for request in requests:
         if fits(patient, Patient.model_validate(request.patient)):
             return request.origin
-    raise UnwantedImageError("The image is not of the patient who was asked for.")
+    with store.writing() as session:
+        session.execute(update(RequestRow).where(is_open).values(brought_stranger=True))
+    raise UnwantedImageError(ANOTHER_PATIENT)
 
 
 def fits(patient: Patient, wanted: Patient) -> bool:
@@ -80,6 +85,12 @@ def fits(patient: Patient, wanted: Patient) -> bool:
         and wanted.issuer in ("", patient.issuer)
         and wanted.birth_date in ("", patient.birth_date)
     )
+
+
+def may_fit(listed: Patient, wanted: Patient) -> bool:
+    """For a query's answer, which may omit what the images say. They are checked in their turn."""
+    omitted = {name: getattr(wanted, name) for name in ("issuer", "birth_date") if not getattr(listed, name)}
+    return fits(listed.model_copy(update=omitted), wanted)
 
 
 def _lock_or_create_study(session: Session, uid: str, origin: Origin) -> StudyRow:

@@ -220,12 +220,13 @@ class DeliveryRow(Work):
     state: Mapped[DeliveryState] = mapped_column(index=True)
     may_have_arrived: Mapped[bool] = mapped_column(default=False)  # in whole or in part
     in_doubt: Mapped[bool] = mapped_column(default=False)  # a write that must not be repeated is unanswered
+    is_unconfirmed: Mapped[bool] = mapped_column(default=False)  # and it is held, as only a person can tell
     sent_at: Mapped[datetime | None]
 
     revision: Mapped[RevisionRow] = relationship(back_populates="deliveries")
 
     def move_to(self, state: DeliveryState, reason: str = "") -> None:
-        self.state = state
+        self.state, self.is_unconfirmed = state, False
         self.settle(reason)
         if state == DeliveryState.QUEUED:
             self.schedule(now())
@@ -265,6 +266,7 @@ class RequestRow(Row):
     patient: Mapped[dict[str, Any]]  # whose it must be
     asked_at: Mapped[datetime]
     is_complete: Mapped[bool] = mapped_column(default=False)
+    brought_stranger: Mapped[bool] = mapped_column(default=False)  # a C-MOVE's asker cannot see that itself
 
 
 class ResultRow(Row):

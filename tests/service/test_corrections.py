@@ -7,15 +7,9 @@ from pydicom.uid import generate_uid
 
 from retinode.errors import RetinodeError
 from retinode.service import actions
-from tests.support.instances import instance
+from tests.support.instances import changed, instance
 from tests.support.outside import free_port
 from tests.support.site import states
-
-
-def changed(image, **attributes):
-    image = deepcopy(image)
-    image.update(attributes)
-    return image
 
 
 def report_statuses(site):

@@ -1,6 +1,7 @@
 """Small DICOM instances, and a way to put them in a store without a network."""
 
 import hashlib
+from copy import deepcopy
 
 from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
@@ -22,6 +23,12 @@ def instance(size=100, syntax=ExplicitVRLittleEndian, **attributes):
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = syntax
     return dataset
+
+
+def changed(image, **attributes):
+    image = deepcopy(image)
+    image.update(attributes)
+    return image
 
 
 def arrive(store, settings, *datasets, called="RETINODE_ALL", caller="PACS"):

@@ -30,6 +30,13 @@ def _toml(value):
     return json.dumps(to_jsonable_python(value))
 
 
+def write_config(path, **settings):
+    """Destinations may be objects. The data goes beside it."""
+    settings = {"data_dir": "data", "issuer": "HOSPITAL", "device": "cpu", **settings}
+    path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in settings.items()))
+    return path
+
+
 def storescu(port, files, *options, route="RETINODE_ALL", check=True):
     """DCMTK's. JPEG Lossless files need the option -xs."""
     command = [require_tool("storescu"), "-R", *options, "-aec", route, "127.0.0.1", str(port), *files]
@@ -95,13 +102,12 @@ def running_node(folder, *, wrapper=(), role=None, listener=(), **settings):
     """
     folder.mkdir(parents=True, exist_ok=True)
     listener = {"port": free_port(), "quiet_seconds": 0.5, **dict(listener)}
-    settings = {"data_dir": "data", "issuer": "HOSPITAL", "device": "cpu", "listener": listener, **settings}
-    config, log = folder / f"{role or 'node'}.toml", folder / f"{role or 'node'}.log"
-    config.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in settings.items()))
+    config = write_config(folder / f"{role or 'node'}.toml", listener=listener, **settings)
+    log = config.with_suffix(".log")
     command = [*wrapper, *RETINODE, "serve", "--config", config, *(["--role", role] if role else [])]
     with log.open("w") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
-    node = RunningNode(process, config, listener["port"], folder / settings["data_dir"], log)
+    node = RunningNode(process, config, listener["port"], folder / settings.get("data_dir", "data"), log)
 
     def is_ready():
         assert process.poll() is None, node.log

@@ -8,12 +8,13 @@ from retinode.identity import Patient
 from retinode.reporting.report import Report
 from retinode.service.deliveries import Courier
 from retinode.service.overview import list_studies, study_history
+from retinode.service.priors import Searcher
 from retinode.service.revisions import Reviser
 from retinode.service.stand_ins import ehr_stand_in, pacs_stand_in
 from retinode.service.stored_reports import REPORT_NAME
 from retinode.settings.node import Settings
 from retinode.store.database import Store
-from retinode.store.tables import DeliveryRow, StudyRow, now
+from retinode.store.tables import DeliveryRow, SearchRow, StudyRow, now
 from tests.support.instances import arrive
 
 
@@ -42,15 +43,22 @@ class Site:
         arrive(self.store, self.settings, *images, **how)
 
     def analyse(self):
-        """One study's analysis may reopen another."""
-        while ready := self.reviser.ready(10):
-            self.reviser.run(ready[0].id, ready[0].job)
+        """One study's analysis may reopen another, or ask for its priors, which get one try."""
+        searcher, searched = Searcher(self.settings, self.store), set()
+        while True:
+            if studies := self.reviser.ready(10):
+                self.reviser.run(studies[0].id, studies[0].job)
+            elif searches := [each for each in searcher.ready(10) if each.id not in searched]:
+                searched.add(searches[0].id)
+                searcher.run(searches[0].id, searches[0].job)
+            else:
+                return
 
     def work(self, *images, **how):
         """Receive, then give each job one try without waiting for its back-off. Returns the overview."""
         self.receive(*images, **how)
         with self.store.writing() as session:
-            for table in (StudyRow, DeliveryRow):
+            for table in (StudyRow, SearchRow, DeliveryRow):
                 session.execute(update(table).where(table.job.is_not(None)).values(due_at=now()))
         self.analyse()
         tried = set()

@@ -20,5 +20,7 @@ def retract(
 
     with Store.open(load_settings(config), create=False) as store:
         destinations = actions.retract(store, study, by)
-    where = f"It is being withdrawn from {', '.join(destinations)}" if destinations else "No destination has it"
+    where = (
+        f"It is being withdrawn from {', '.join(destinations)}" if destinations else "No destination has it"
+    )
     typer.echo(f"The study is retracted. {where}.")

@@ -82,7 +82,7 @@ def upgrade() -> None:
         _parent("deliveries", "revision_id", "revisions"),
         *_required(sa.Text, "destination"),
         *_required(sa.String(32), "state"),
-        *_required(sa.Boolean, "is_retraction", "may_have_arrived", "in_doubt"),
+        *_required(sa.Boolean, "is_retraction", "may_have_arrived", "in_doubt", "is_unconfirmed"),
         *_optional(sa.DateTime, "sent_at"),
         *_work(),
         _unique("deliveries", "revision_id", "destination", "is_retraction"),
@@ -103,7 +103,7 @@ def upgrade() -> None:
         *_required(sa.String(32), "origin"),
         *_required(sa.JSON, "patient"),
         *_required(sa.DateTime, "asked_at"),
-        *_required(sa.Boolean, "is_complete"),
+        *_required(sa.Boolean, "is_complete", "brought_stranger"),
     )
     _create(
         "results",
