@@ -37,6 +37,7 @@ def train(
     """
     if file.gradings and task is not Task.MACTEL:
         raise RetinodeError("Gradings are for the task mactel. The other tasks read the cohort's labels.")
+    out = out.absolute()  # a folder named demo is not the bundle in the package
     with workspace(out, task) as work:
         if weights:
             recipe = _with_weights(recipe, task, weights, work)
@@ -46,6 +47,7 @@ def train(
             train_from_cohort(file, recipe, out, work, seed=seed, test_patients=test_patients)
         else:
             loaded = load_recipe(recipe, task, GeneRecipe if task is Task.GENES else ImageRecipe)
+            _check_quickly(file, task, loaded)
             data = for_training(
                 file, task, loaded.preparation, loaded.split, out, work, test_patients=test_patients
             )
@@ -65,11 +67,19 @@ def _with_weights(recipe: str | Path, task: Task, weights: str, work: Path) -> P
     return path
 
 
+def _check_quickly(file: CohortFile, task: Task, recipe: ImageRecipe) -> None:
+    """The sheet, before the seconds that TensorFlow takes to load; the backbone, before hours of scans."""
+    file.listing(task)
+    from retinode.training.networks import backbone
+
+    backbone(recipe.backbone, (recipe.preparation.size,) * 2, recipe.weights)
+
+
 def _train_images(data: TrainingCohort, recipe: ImageRecipe, work: Path, seed: int) -> Bundle:
     """A bundle of this one task, in `work`."""
-    images, folder = _usable_modalities(data, recipe), work / "bundle"
-    from retinode.training import tasks  # TensorFlow takes seconds to load, so a cohort's faults come first
+    from retinode.training import tasks
 
+    images, folder = _images(data, recipe.split.min_patients), work / "bundle"
     if isinstance(recipe, GeneRecipe):
         tasks.train_genes(folder, images, data.classes, recipe, data.origin, seed, work)
     elif data.task is Task.SCREENER:
@@ -80,28 +90,37 @@ def _train_images(data: TrainingCohort, recipe: ImageRecipe, work: Path, seed: i
     return set_task(folder, data.task, entry.model_copy(update={"seen": data.record(folder)}))
 
 
-def _usable_modalities(data: TrainingCohort, recipe: ImageRecipe) -> dict[Modality, Split[Examples]]:
-    training, validation, test = map(data.part, Role)
+def _images(data: TrainingCohort, least_patients: int) -> dict[Modality, Split[Examples]]:
+    """The modalities that can be learnt. Held-out patients bring only what a node would read of them."""
+    learnt = [kind for kind in data.cohort.modalities if _can_learn(data, kind, least_patients)]
+    training, validation, test = (
+        data.part(role).where(lambda each: each.modality in learnt) for role in Role
+    )
     if data.task is not Task.QUALITY:  # which judges each scan alone, whatever the visit
         validation, test = as_served(validation), as_served(test)
-    images, least = {}, recipe.split.min_patients
-    for modality in data.cohort.modalities:
-        split = Split(*(part.examples(modality, data.classes) for part in (training, validation, test)))
-        patients = patients_by_class([split.training])
-        absent = [name for label, name in enumerate(data.classes) if not patients[label]]
-        if (count := len(set(split.training.patients))) < least:
-            say(f"{modality.name} is left out: it has {count} training patient(s), and needs {least}.")
-        elif len(patients) < LEAST_CLASS_SHARE * len(data.classes):
-            say(f"{modality.name} is left out: it has no training patient in {', '.join(absent)}.")
-        elif not len(split.calibration):
-            say(f"{modality.name} is left out: no validation patient has it at their latest visit.")
-        else:
-            images[modality] = split
-            if absent:
-                say(f"{modality.name} has no training patient in {', '.join(absent)}, and cannot name it.")
-    if not images:
+    for modality in sorted(set(learnt) - set(validation.modalities)):
+        say(f"{modality.name} is left out: no validation patient has it at their latest visit.")
+    if not validation.modalities:
         raise RetinodeError("No modality has enough patients to train on.")
-    return images
+    return {
+        modality: Split(*(part.examples(modality, data.classes) for part in (training, validation, test)))
+        for modality in validation.modalities
+    }
+
+
+def _can_learn(data: TrainingCohort, modality: Modality, least_patients: int) -> bool:
+    examples = data.part(Role.TRAIN).examples(modality, data.classes)
+    patients, count = patients_by_class([examples]), len(set(examples.patients))
+    absent = ", ".join(name for label, name in enumerate(data.classes) if not patients[label])
+    if count < least_patients:
+        say(f"{modality.name} is left out: it has {count} training patient(s), and needs {least_patients}.")
+        return False
+    if len(patients) < LEAST_CLASS_SHARE * len(data.classes):
+        say(f"{modality.name} is left out: it has no training patient in {absent}.")
+        return False
+    if absent:
+        say(f"{modality.name} has no training patient in {absent}, so it will count against these.")
+    return True
 
 
 def _install(staged: Bundle, task: Task, out: Path) -> None:

@@ -15,32 +15,39 @@ _SAVED = "saved"
 _LOCK = "lock"
 
 
-def work_folder(out: Path, task: Task) -> Path:
-    return out.resolve().with_name(f"{out.resolve().name}.{task}.work")
+def work_folder(out: Path) -> Path:
+    return out.resolve().with_name(f"{out.resolve().name}.work")
 
 
 @contextmanager
 def workspace(out: Path, task: Task) -> Iterator[Path]:
-    """Removed on success. After a failure only saved progress stays, and no patient's pixels."""
-    work = work_folder(out, task)
+    """Removed on success. After a failure only saved progress stays, and no patient's pixels.
+
+    A bundle's tasks train one at a time, since each takes its split from those before it.
+    """
+    root = work_folder(out)
+    work = root / task
     try:
-        work.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = FileLock(work / _LOCK).acquire(blocking=False)
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = FileLock(root / _LOCK).acquire(blocking=False)
     except Timeout as error:
-        raise RetinodeError(f"Another process is already training {task} for {out}.") from error
+        raise RetinodeError(f"Another process is training {out}. Wait until it ends.") from error
     except OSError as error:
-        raise RetinodeError(f"Cannot write to {work}, beside the bundle: {error.strerror}.") from error
+        raise RetinodeError(f"Cannot write to {root}, beside the bundle: {error.strerror}.") from error
     try:
         with lock:
+            work.mkdir(mode=0o700, exist_ok=True)
             _clear(work)  # of what a killed run left
             try:
                 yield work
+                shutil.rmtree(work / _SAVED, ignore_errors=True)
             finally:
                 _clear(work)
-            shutil.rmtree(work / _SAVED, ignore_errors=True)
     finally:
-        if not (work / _SAVED).exists():
-            shutil.rmtree(work, ignore_errors=True)
+        with suppress(OSError):  # a folder that holds saved progress stays
+            work.rmdir()
+            (root / _LOCK).unlink(missing_ok=True)
+            root.rmdir()
 
 
 def saved_progress(work: Path, name: str, *inputs: str | bytes) -> Path:
@@ -56,7 +63,7 @@ def saved_progress(work: Path, name: str, *inputs: str | bytes) -> Path:
 
 
 def _clear(work: Path) -> None:
-    for path in set(work.iterdir()) - {work / _SAVED, work / _LOCK}:
+    for path in set(work.iterdir()) - {work / _SAVED}:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:

@@ -64,10 +64,17 @@ def train(
     from retinode.settings.node import load_settings
     from retinode.training import train as training
     from retinode.training.cohort.uses import CohortFile
+    from retinode.training.evaluation.card import CARD_NAME
 
     file = CohortFile(cohort, label_column, gradings, other_site, load_settings(config).selection)
     bundle = training.train(file, Task(task), recipe, out, seed=seed, weights=weights)
     figures = bundle.manifest.tasks[Task(task)].performance
     typer.echo(f"Wrote {task} to {out}. " + ("On the test patients:" if figures else "No patient tested it."))
     for figure in figures:
-        typer.echo(f"  {figure.name} {figure.value:.1%}, of {figure.patients} patients")
+        interval = " (95% interval {:.1%} to {:.1%})".format(*figure.interval) if figure.interval else ""
+        typer.echo(f"  {figure.name} {figure.value:.1%}{interval}, of {figure.patients} patients")
+    if bundle.manifest.is_demonstration:
+        typer.echo("It holds a model that saw phantoms, so a node will use it on phantoms only.")
+    typer.echo(
+        f"Its calibration and limits are in {out / CARD_NAME}. `retinode evaluate` measures it in full."
+    )
