@@ -13,7 +13,7 @@ from retinode.training.export.conversion import Outputs, convert
 from retinode.training.framework import tf
 from retinode.training.networks import Classifier, with_attention
 
-__all__ = ["Outputs", "check_against", "export", "export_image_classifier", "export_multi_view"]
+__all__ = ["TOLERANCE", "Outputs", "check_against", "export", "export_image_classifier", "export_multi_view"]
 
 TOLERANCE = 1e-4
 

@@ -1,7 +1,7 @@
 """CoAtNet's graph, written from its weights.
 
 Its convolutional stages work on maps [N, channels, h, w], and its transformer stages on tokens
-[N, positions, channels], where a 1 × 1 convolution is a matrix product. A stage's first block halves the image.
+[N, positions, channels], where a 1 × 1 convolution is a matrix product.
 """
 
 import numpy as np
