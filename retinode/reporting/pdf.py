@@ -15,7 +15,7 @@ from retinode.reporting.typesetting import printable, typeset
 
 TEMPLATE = files(__package__).joinpath("report.typ").read_bytes()
 LEFT_OUT_GROUPS = (12, 8, 5, 3, 2, 1)  # the layout takes the most that fit two pages
-MOST_VISITS_SPELT_OUT = 6
+MOST_VISITS_SPELT_OUT = 10
 LONGEST_NAME = 110
 LONGEST_DETAIL = 200  # DICOM allows 64 letters, and some may be spelt as code points
 LONGEST_LEFT_OUT = 200

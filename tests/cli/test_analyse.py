@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from typer.testing import CliRunner
@@ -37,6 +38,17 @@ def test_a_study_gets_a_folder_with_every_format(tmp_path):
     assert 0 < findings["mactel"]["R"]["severity"] < 50
     assert result.exit_code == 0
     assert "BEST1" in result.output
+
+
+def test_a_zipped_study_is_analysed_and_a_stray_file_in_it_is_named(tmp_path):
+    save_study(faf_study(1), tmp_path / "study")
+    (tmp_path / "study/notes.txt").write_text("not DICOM")
+    shutil.make_archive(tmp_path / "in/visit", "zip", tmp_path / "study")
+
+    result = analyse(tmp_path)
+
+    assert "visit.zip/notes.txt" in result.output
+    assert len(list(tmp_path.glob("out/*/report.pdf"))) == 1
 
 
 def test_a_held_study_fails_the_command_and_stops_no_other(tmp_path):

@@ -83,13 +83,15 @@ def test_the_fullest_report_fits_two_pages_and_counts_every_left_out_file():
         "model": MODEL.model_copy(update={"tasks": tasks}),
         "genes": genes_over(days[1:], interpreted(genes(offset=0.6, members=(LHON, *EYE2GENE_CLASSES[:14])))),
     }
+    for eye in changes["mactel"].by_eye.values():  # a recent fall makes the conclusion longest
+        vars(eye.trend.since_last).update(points=-20, is_real=True)
     report = crowded(**changes)
 
     first, second = pages(pdf(report))
 
     assert all(limit in first for limit in wording.limits(report.findings))
     assert sum(map(int, re.findall(r"(\d+) files", second))) == 300
-    assert "on 2006-02-01, 14 more," in second
+    assert "on 2006-02-01, 10 more," in second
     assert "Model bundle" in second
 
 

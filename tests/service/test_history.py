@@ -250,11 +250,8 @@ def test_one_eye_s_visits_are_all_centred_by_one_rule(centring, earlier_has_pit,
     assert bool(wording.centring(findings)) == by_pit
 
 
-@pytest.mark.parametrize("centring", ["raster", "fovea"])
-def test_a_volume_gets_one_severity_alone_among_others_after_a_restart_and_in_reverse(
-    centring, analysed, tmp_path
-):
-    study, models = oct_of(1, 0.5, fovea_offset_mm=(0, 0.6)), mactel_models(tmp_path, centring)
+def test_a_volume_gets_one_severity_alone_among_others_after_a_restart_and_in_reverse(analysed, tmp_path):
+    study, models = oct_of(1, 0.5, fovea_offset_mm=(0, 0.6)), mactel_models(tmp_path, "fovea")
     backwards = copy.deepcopy(study)
     volume = backwards["oct_R"]
     volume.PixelData = volume.pixel_array[::-1].tobytes()

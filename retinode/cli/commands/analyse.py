@@ -11,7 +11,8 @@ app = typer.Typer()
 
 @app.command()
 def analyse(
-    paths: Annotated[list[Path], typer.Argument(help="DICOM files, or folders of them.")],
+    context: typer.Context,
+    paths: Annotated[list[Path], typer.Argument(help="Files, folders, DICOMDIRs or zips.")],
     out: Annotated[Path, typer.Option(file_okay=False, help="Gets a folder of reports per study.")],
     bundle: Annotated[str | None, typer.Option(help="A bundle's folder, or demo.")] = None,
     route: Annotated[
@@ -33,6 +34,7 @@ def analyse(
     """
     from retinode.bundle import Bundle
     from retinode.imaging.files import by_study, read_headers
+    from retinode.imaging.media import opened
     from retinode.inference.models import Models
     from retinode.reporting import wording
     from retinode.service.offline import report_on, route_of, save_report, studies_of_one_id
@@ -44,9 +46,10 @@ def analyse(
         settings = settings.model_copy(update={"issuer": issuer.strip()})
     indications = route_of(route or (), settings)
     models = Models.load(Bundle.open(bundle or settings.bundle), settings.device)
-    files, unreadable = read_headers(paths)
+    media = context.with_resource(opened(paths))
+    files, unreadable = read_headers(media.files)
     for file in unreadable:
-        typer.echo(f"Skipped {file.path}: {file.reason}", err=True)
+        typer.echo(f"Skipped {media.name_of(file.path)}: {file.reason}", err=True)
 
     reported = held = 0
     studies = by_study(files)
