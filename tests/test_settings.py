@@ -1,5 +1,6 @@
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +69,22 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
     assert (settings.data_dir, settings.bundle) == (tmp_path / "retinode-data", "demo")
 
 
+def test_paths_in_any_section_are_too_and_those_in_the_environment_are_not(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("RETINODE_LISTENER__TLS__CA_FILE", "ca.pem")
+    monkeypatch.setenv("EHR_TOKEN", "hunter2")
+    web = '[[destinations]]\nname = "{}"\nkind = "dicomweb"\nurl = "https://pacs.example"\ntoken = {{ {} }}\n'
+    settings = load(
+        '[listener.tls]\ncertificate_file = "node.pem"\n'
+        + web.format("first", 'file = "secrets/token"')
+        + web.format("second", 'env = "EHR_TOKEN"')
+        + '[[destinations]]\nname = "share"\nkind = "folder"\npath = "out"'
+    )
+    tls, (first, second, share) = settings.listener.tls, settings.destinations
+    assert (tls.certificate_file, tls.ca_file) == (tmp_path / "node.pem", Path.cwd() / "ca.pem")
+    assert (first.token.file, share.path) == (tmp_path / "secrets/token", tmp_path / "out")
+    assert second.token.read() == "hunter2"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -84,6 +101,9 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
         (PACS.replace("port = 104\n", ""), "destinations #1.port: This key is required."),
         (PACS.replace("dicom", "fax"), "kind must be one of"),
         (PACS.replace("[[destinations]]", "[destinations]"), "double brackets"),
+        (f'[priors]\nsource = "PACS"\n{PACS}', "source must name a destination"),
+        (f'[priors]\nsource = "pacs"\nmethod = "wado"\n{PACS}', '"wado" for "dicomweb"'),
+        ('[listener]\nretrieval_title = "RETINODE"', "is also a route"),
         (PACS * 2, 'Two destinations are named "pacs"'),
     ],
 )

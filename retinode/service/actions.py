@@ -57,6 +57,8 @@ def resend(
         report = read_report(store.spool, revision)
         study.note("resend", revision=revision.number, destination=destination.name)
         delivery = ledger.delivery_to(revision, destination.name)
+        if delivery.is_unconfirmed:  # the operator has looked
+            delivery.in_doubt = False
         if delivery.state in (DeliveryState.SENT, DeliveryState.QUEUED):  # it was cleared then
             delivery.move_to(DeliveryState.QUEUED)
         else:
@@ -72,7 +74,8 @@ def settle(store: Store, study_name: str, destination: str, person: str, *, is_d
         held = [
             each
             for each in study.deliveries
-            if each.destination == destination and each.state == DeliveryState.HELD and each.may_have_arrived
+            if (each.destination, each.state) == (destination, DeliveryState.HELD)
+            and (each.may_have_arrived or each.is_retraction)
         ]
         if not held:
             raise RetinodeError(f"Study {study.id} has nothing held that may have reached that destination.")

@@ -58,7 +58,7 @@ class Courier:
         with self._locked(delivery_id) as delivery:
             if not self._may_go(delivery, job):
                 return
-            # Recorded first, since a crash may follow the send.
+            # Recorded first, since a crash may follow. A kind that knows better says so by set_in_doubt.
             arrived_before, delivery.may_have_arrived = delivery.may_have_arrived, True
             replaced = ledger.replaced_by(delivery)
         fault = self._attempt(delivery, replaced, arrived_before)
@@ -100,6 +100,8 @@ class Courier:
     ) -> RetinodeError | None:
         def set_in_doubt(in_doubt: bool) -> None:
             with self._locked(delivery.id) as locked:
+                if in_doubt and locked.job != delivery.job:  # a retraction would not know of this write
+                    raise PassingFaultError("It was superseded on the way.")
                 locked.in_doubt, locked.may_have_arrived = in_doubt, in_doubt or arrived_before
 
         try:

@@ -17,7 +17,7 @@ from retinode.imaging.scans import DicomFile
 from retinode.settings.node import Settings
 from retinode.settings.priors import PriorsSettings
 from retinode.store.database import Store
-from retinode.store.tables import InstanceRow, StudyRow
+from retinode.store.tables import InstanceRow, StudyRow, StudyState
 
 DAYS_PER_YEAR = 365.25
 
@@ -109,12 +109,13 @@ class Holdings:
             StudyRow.patient_id == patient.id,
             StudyRow.date.between(first, last),
             StudyRow.id != study.id,
+            StudyRow.state != StudyState.HELD,  # what holds it must not hold this one too
             StudyRow.retracted_from.is_distinct_from(patient.id),
         )
         with self.store.reading() as session:
             others = session.scalars(query.order_by(StudyRow.date.desc(), StudyRow.id)).all()
         for other in others:
-            with suppress(HoldError):  # that study's own hold says so
+            with suppress(HoldError):
                 instances = self.instances(other)
                 if is_same_person(patient, self.patient(instances)):
                     images = self.images(other, instances)

@@ -53,14 +53,14 @@ class Settings(Value):
     @model_validator(mode="after")
     def _can_fetch_priors(self) -> Self:
         if self.listener.retrieval_title in self.routes:
-            raise ValueError("listener.retrieval_title is also a route. Give it a title of its own")
+            raise ValueError("The listener's retrieval_title is also a route. Give it a title of its own")
         if self.priors.source:
             source = self.destination(self.priors.source)
             if not isinstance(source, PacsDestination):
-                raise ValueError('priors.source must name a destination of kind "dicom" or "dicomweb"')
+                raise ValueError('In [priors], source must name a destination of kind "dicom" or "dicomweb"')
             if (self.retrieval_method(source) == "wado") == isinstance(source, DicomDestination):
                 raise ValueError(
-                    'priors.method is "get" or "move" for kind "dicom", and "wado" for "dicomweb"'
+                    'In [priors], method is "get" or "move" for kind "dicom", and "wado" for "dicomweb"'
                 )
         return self
 

@@ -52,11 +52,11 @@ def record_arrival(store: Store, arrival: Arrival, settings: Settings) -> None:
             study.sendings = 1
             study.note("fetched", f"From {arrival.caller}, as {origin}.")
         _record_instance(session, study, arrival, origin, path, (store.spool.root / path).stat().st_size)
-        if study.origin == Origin.LIVE and study.patient_id != arrival.patient.id:
+        date = arrival.study.date or study.date
+        if study.origin == Origin.LIVE and (study.patient_id, study.date) != (arrival.patient.id, date):
             requeue_dependants(study, is_leaving=True)
-        study.patient_issuer = issuer
+        study.patient_issuer, study.date = issuer, date
         study.patient_id, study.patient_name = arrival.patient.id, arrival.patient.name
-        study.date = arrival.study.date or study.date
         study.accession_number, study.last_received_at = arrival.study.accession_number, now()
         if study.origin == Origin.LIVE:
             study.requeue(study.last_received_at + timedelta(seconds=settings.listener.quiet_seconds))

@@ -1,12 +1,15 @@
 """Studies that were wrong: setting images aside, retracting, resending, and shadow mode."""
 
+import json
 from copy import deepcopy
 
 import pytest
 from pydicom.uid import generate_uid
 
 from retinode.errors import RetinodeError
-from retinode.service import actions
+from retinode.service import actions, deliveries
+from retinode.settings.ehr import Hl7Destination
+from retinode.settings.folder import FolderDestination
 from tests.support.instances import changed, instance
 from tests.support.outside import free_port
 from tests.support.site import states
@@ -144,3 +147,44 @@ def test_shadow_mode_sends_nothing_and_ending_it_sends_nothing_old(site, right, 
     assert (site.work().status, len(site.srs)) == ("sent", 1)
     assert states(site.work(right, called="RETINODE_IRD"))[-1] == {"pacs": "sent", "ehr": "shadow"}
     assert site.ehr.transactions == []
+
+
+@pytest.fixture
+def share(site, tmp_path):
+    """A folder that does not exist yet."""
+    destination = FolderDestination(name="share", kind="folder", path=tmp_path / "share", release="auto")
+    site.configure(destinations=(destination,))
+    return destination.path
+
+
+def test_a_report_names_the_last_one_that_its_destination_has(site, share, right, left):
+    share.mkdir()
+    site.work(right)
+    site.configure(shadow=True)
+    site.work(left)
+    site.configure(shadow=False)
+    actions.rerun(site.store, "1")
+    site.work()
+    first, third = sorted(share.iterdir())
+    assert json.loads((third / "index.json").read_text())["replaces"] == first.name
+
+
+def test_a_receiver_that_was_never_reached_gets_no_retraction(site, right):
+    down = Hl7Destination(name="engine", kind="hl7", host="127.0.0.1", port=free_port(), release="auto")
+    site.configure(destinations=(down,))
+    assert site.work(right).revisions[0].deliveries[0].attempts == 1
+    assert actions.retract(site.store, "1", "Operator") == []
+
+
+def test_a_report_that_is_retracted_on_its_way_is_not_filed(site, share, right, monkeypatch):
+    def deliver_after_retraction(*given):
+        actions.retract(site.store, "1", "Operator")
+        try:
+            deliver(*given)
+        finally:
+            filed.append(list(share.glob("2*")))
+
+    deliver, filed = deliveries.kinds.deliver, []
+    monkeypatch.setattr(deliveries.kinds, "deliver", deliver_after_retraction)
+    share.mkdir()
+    assert (site.work(right).status, filed) == ("retracted", [[]])

@@ -203,9 +203,9 @@ def test_three_visits_sent_out_of_order_end_with_the_right_trend_in_pdf_sr_and_f
             node.wait_for("sent", uid=latest, revisions=count)
     assert severity[2020] < severity[2022] < severity[2024]
     expected = {
-        codes.MACTEL_CHANGE.value: severity[2024] - severity[2020],
-        codes.MACTEL_LAST_CHANGE.value: severity[2024] - severity[2022],
-        codes.MACTEL_RATE.value: (severity[2024] - severity[2020]) / 4,
+        codes.MACTEL_CHANGE.code: severity[2024] - severity[2020],
+        codes.MACTEL_LAST_CHANGE.code: severity[2024] - severity[2022],
+        codes.MACTEL_RATE.code: (severity[2024] - severity[2020]) / 4,
     }
     document, sr = [each for each in pacs.instances if each.StudyInstanceUID == latest][-2:]
 

@@ -107,6 +107,7 @@ def test_after_an_outage_stored_revisions_go_in_order_and_no_other_destination_w
 
 def test_back_off_grows_and_never_gives_up():
     assert [retry_delay(n).total_seconds() for n in (1, 2, 3, 9, 10, 10**6)] == [1, 2, 4, 256, 300, 300]
+    assert [retry_delay(3, asked).total_seconds() for asked in (1, 900, 1e30)] == [4, 900, 86400]
 
 
 def test_a_real_patient_is_held_under_the_demonstration_bundle_until_a_real_one_is_there(site, models, right):
