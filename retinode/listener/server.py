@@ -54,8 +54,6 @@ class Rejection(IntEnum):
 def listening(settings: Settings, store: Store, own_manufacturer: str) -> Iterator[None]:
     """Receive images until the block ends. Objects made by `own_manufacturer` are our reports."""
     options = settings.listener
-    if options.retrieval_title in settings.routes:
-        raise RetinodeError("listener.retrieval_title is also a route. Give it an AE title of its own.")
     remove_abandoned(store.spool.incoming, options.idle_timeout_seconds)
     entity = AE()
     entity.maximum_pdu_size = OFFERED_PDU_BYTES

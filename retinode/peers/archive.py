@@ -107,7 +107,8 @@ def _found(match: Dataset) -> FoundStudy:
 def _check_spelling(source: PacsDestination, patient_id: str, studies: list[FoundStudy]) -> None:
     """A PACS that answers in a narrower character set drops or replaces letters, so nothing would match."""
     letters = "".join(re.escape(letter) if letter.isascii() else "[?\ufffd]*" for letter in patient_id)
-    if not patient_id.isascii() and any(re.fullmatch(letters, study.patient.id) for study in studies):
+    found = {study.patient.id for study in studies}
+    if patient_id not in found and any(re.fullmatch(letters, each) for each in found):
         raise HoldError(
             f"{source.name} answers queries in a character set that cannot spell the patient's ID. "
             "Set it to UTF-8 (ISO_IR 192) there."

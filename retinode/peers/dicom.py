@@ -35,6 +35,12 @@ def _tune_socket(event: evt.Event, timeout: float) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
+def _leave_responses_to_requests(event: evt.Event) -> None:
+    """pynetdicom's idle loop can take a response, and drop it, when one request closely follows another."""
+    take = event.assoc.dimse.get_msg
+    event.assoc.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
+
+
 def _failure(association: Association, peer: DicomDestination) -> RetinodeError:
     answer = association.acceptor.primitive
     if association.is_rejected and answer:
@@ -76,7 +82,10 @@ def associate(
             tls_args=(peer.tls.client_context(), peer.host) if peer.tls else None,
             # Left to choose this, the resolver makes probing `connect` calls, which an audit would flag.
             bind_address=("0.0.0.0" if address.is_ipv4 else "::", 0),
-            evt_handlers=[(evt.EVT_CONN_OPEN, _tune_socket, [peer.timeout_seconds])],
+            evt_handlers=[
+                (evt.EVT_CONN_OPEN, _tune_socket, [peer.timeout_seconds]),
+                (evt.EVT_CONN_OPEN, _leave_responses_to_requests),
+            ],
         )
     except OSError as error:
         raise PassingFaultError(f"{peer.name} cannot be reached at {peer.host}: {error.strerror}.") from None

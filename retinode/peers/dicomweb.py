@@ -1,6 +1,7 @@
 """The Studies Service of DICOMweb (PS3.18 chapter 10): QIDO-RS, WADO-RS and STOW-RS."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from email.message import Message
@@ -22,6 +23,7 @@ from retinode.peers.matches import Matches
 
 DICOM_JSON = {"Accept": "application/dicom+json"}
 DICOM_PARTS = 'multipart/related; type="application/dicom"'
+NEEDS_ENCODING = re.compile(r"[^\w.~*?-]+", re.ASCII)
 PAGE_SIZE = 1000
 PROCESSING_FAILURE = 0x0110
 
@@ -36,7 +38,8 @@ def _data_sets(answer: Answer) -> list[Dataset] | None:
 
 
 def search_page(peer: HttpPeer, path: str, parameters: Mapping[str, object]) -> list[Dataset]:
-    answer = peer.request("GET", f"{path}?{urlencode(parameters, quote_via=quote)}", headers=DICOM_JSON)
+    query = urlencode(parameters, safe="*?,", quote_via=quote)
+    answer = peer.request("GET", f"{path}?{query}", headers=DICOM_JSON)
     if not answer.succeeded:
         raise peer.refusal(answer, "QIDO-RS")
     if (page := [] if answer.status == HTTPStatus.NO_CONTENT else _data_sets(answer)) is None:
@@ -44,9 +47,19 @@ def search_page(peer: HttpPeer, path: str, parameters: Mapping[str, object]) -> 
     return page
 
 
+def _decodes_queries(peer: HttpPeer) -> bool:
+    """Some builds of Orthanc take percent-encoding literally, so match nothing. They refuse this limit."""
+    return peer.request("GET", "studies?StudyInstanceUID=2.999&limit=%31", headers=DICOM_JSON).succeeded
+
+
 def search(peer: HttpPeer, level: str, keys: Mapping[str, str]) -> Matches:
-    """Pages are read until one has nothing new, since a short page may only be the server's limit."""
+    """Pages are read until one has nothing new, since a short page may only be the server's limit.
+
+    It may give more than matches the keys.
+    """
     matching = {keyword: value for keyword, value in keys.items() if value}
+    if any(map(NEEDS_ENCODING.search, matching.values())) and not _decodes_queries(peer):
+        matching = {keyword: NEEDS_ENCODING.sub("*", value) for keyword, value in matching.items()}
     parameters = {"includefield": ",".join(keyword for keyword in keys if keyword not in matching)}
     path, unique_key = "studies", "StudyInstanceUID"
     if level == "SERIES":

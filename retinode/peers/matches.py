@@ -55,7 +55,7 @@ class Span:
         if len(self.days) == 1:
             axis, place = self.minutes, _minute_of(match)
         else:
-            axis, place = self.days, (day := day_of(match)) and day.toordinal()
+            axis, place = self.days, day.toordinal() if (day := day_of(match)) else None
         return place if place is not None and place in axis else None
 
     def split(self, place: int) -> Iterator["Span"]:

@@ -44,5 +44,6 @@ def _evidence(instance: Dataset) -> Dataset:
     header = Dataset()
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID"):
         header.add(instance[keyword])
-    header.update(dict.fromkeys(IDENTITY_KEYWORDS))
+    for keyword in IDENTITY_KEYWORDS:
+        setattr(header, keyword, None)
     return header

@@ -3,11 +3,10 @@ import os
 import socket
 import struct
 import subprocess
-from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pytest
 from pydicom import dcmread, uid
+from pydicom.encaps import encapsulate
 from pynetdicom import AE
 from pynetdicom.dsutils import encode
 from pynetdicom.pdu_primitives import P_DATA
@@ -16,23 +15,16 @@ from sqlalchemy import select
 
 from retinode.errors import RetinodeError
 from retinode.listener import transfers
+from retinode.listener.arrivals import read_arrival
 from retinode.listener.server import listening
 from retinode.listener.transfers import arriving_images
 from retinode.reporting.report import MANUFACTURER
-from retinode.settings.node import Settings
-from retinode.store.database import Store
 from retinode.store.tables import InstanceRow
 from tests.support.instances import instance
-from tests.support.outside import eventually, free_port, require_tool
+from tests.support.listening import started
+from tests.support.outside import eventually, require_tool
 from tests.support.raw_sender import associated, fragments
 from tests.support.running_node import storescu
-
-
-@contextmanager
-def started(folder, **options):
-    settings = Settings(data_dir=folder, listener={"port": free_port(), **options})
-    with Store.open(settings) as store, listening(settings, store, MANUFACTURER):
-        yield SimpleNamespace(port=settings.listener.port, store=store, settings=settings)
 
 
 @pytest.fixture(scope="module")
@@ -96,13 +88,57 @@ def test_private_and_retired_classes_and_every_syntax_are_accepted(listener):
         )
 
 
-def test_a_sender_with_a_choice_is_asked_for_lossless_and_no_query_is_accepted(listener):
+LOSSY, LOSSLESS, PLAIN = uid.JPEGBaseline8Bit, uid.JPEGLosslessSV1, uid.ExplicitVRLittleEndian
+NEGOTIATIONS = {
+    "a lossy file and the default": ([[LOSSY, PLAIN]], [LOSSY]),
+    "a transcoder's menu": ([[LOSSY, uid.JPEG2000, LOSSLESS, PLAIN]], [LOSSLESS]),
+    "lossless first": ([[PLAIN, LOSSY]], [PLAIN]),
+    "another context for lossy files": ([[LOSSY], [LOSSY, PLAIN]], [LOSSY, PLAIN]),
+    "each context by itself": ([[PLAIN], [LOSSY, PLAIN], [LOSSLESS, PLAIN]], [PLAIN, LOSSY, LOSSLESS]),
+    "a private syntax": ([["2.999.9", PLAIN]], [PLAIN]),
+    "nothing lossless": ([[LOSSY, uid.JPEG2000]], [LOSSY]),
+}
+
+
+@pytest.mark.parametrize(("offers", "chosen"), NEGOTIATIONS.values(), ids=NEGOTIATIONS)
+def test_a_sender_is_asked_for_lossless_unless_it_holds_a_lossy_file(listener, offers, chosen):
     entity = AE("PACS")
-    entity.add_requested_context(uid.CTImageStorage, [uid.JPEGBaseline8Bit, uid.JPEGLosslessSV1])
-    entity.add_requested_context(StudyRootQueryRetrieveInformationModelFind)
+    for offer in offers:
+        entity.add_requested_context(uid.CTImageStorage, offer)
+    entity.add_requested_context(StudyRootQueryRetrieveInformationModelFind)  # which is never accepted
     association = entity.associate("127.0.0.1", listener.port, ae_title="RETINODE")
     association.release()
-    assert [context.transfer_syntax for context in association.accepted_contexts] == [[uid.JPEGLosslessSV1]]
+    assert [context.transfer_syntax[0] for context in association.accepted_contexts] == chosen
+
+
+@pytest.mark.parametrize(
+    ("options", "syntaxes"),
+    [(["+C", "-xy"], [LOSSY]), (["-xy"], [LOSSY, PLAIN]), (["+C", "-xs"], [LOSSLESS])],
+)
+def test_dcmtk_sends_each_file_in_its_own_syntax(listener, tmp_path, options, syntaxes):
+    images = [instance(syntax=syntax) for syntax in syntaxes]
+    for number, image in enumerate(images):
+        if image.file_meta.TransferSyntaxUID.is_compressed:
+            image.add_new("PixelData", "OB", encapsulate([b"no decoder can read this"]))
+        image.save_as(tmp_path / str(number), enforce_file_format=True)
+    storescu(listener.port, sorted(tmp_path.iterdir()), *options)
+    assert [dcmread(stored(listener, image)[0]).file_meta.TransferSyntaxUID for image in images] == syntaxes
+
+
+def test_a_fetched_file_is_the_same_image_as_one_that_was_sent(listener, tmp_path):
+    image = instance()
+    send(listener, image)
+    image.save_as(tmp_path / "fetched", enforce_file_format=True)
+    arrival = read_arrival(tmp_path / "fetched", "PACS", "", frozenset(), MANUFACTURER)
+    assert [path.stem for path in stored(listener, image)] == [arrival.sha256]
+    assert (arrival.sop_class_uid, arrival.sop_instance_uid) == (image.SOPClassUID, image.SOPInstanceUID)
+
+
+def test_an_image_sent_to_the_retrieval_title_unasked_is_refused(listener):
+    image = instance()
+    with associated(listener.port, image, called="RETINODE_PRIOR") as association:
+        assert association.send_c_store(image).Status == 0xC000
+    assert stored(listener, image) == []
 
 
 def test_only_known_callers_and_called_titles_get_in(listener):

@@ -8,21 +8,22 @@ from pydicom import Dataset, dcmread
 from pydicom.uid import (
     Comprehensive3DSRStorage,
     EncapsulatedPDFStorage,
+    EnhancedSRStorage,
     ExplicitVRBigEndian,
     ExplicitVRLittleEndian,
     ImplicitVRLittleEndian,
 )
-from pynetdicom import AE, evt
+from pynetdicom import evt
 
 from retinode.errors import HoldError, PassingFaultError
-from retinode.reporting.delivery import deliver
+from retinode.reporting.delivery import deliver, probe, retract
 from retinode.reporting.render import render
 from retinode.reporting.report import Format, Outgoing
 from retinode.service.stand_ins import pacs_stand_in
-from retinode.settings.pacs import DicomDestination
 from tests.support.orthanc import orthanc
 from tests.support.outside import eventually, free_port
 from tests.support.reports import REPORTS
+from tests.support.scripted_dicom import at, scripted_dicom
 
 REPORT = REPORTS["non_latin_name"]
 SR, PDF = Comprehensive3DSRStorage, EncapsulatedPDFStorage
@@ -48,12 +49,6 @@ def sent_data_sets(outgoing):
     return sorted(data_set(outgoing.files[file]) for file in (Format.SR, Format.ENCAPSULATED_PDF))
 
 
-def at(port, **settings):
-    return DicomDestination(
-        name="pacs", kind="dicom", host="127.0.0.1", port=port, ae_title="PACS", **settings
-    )
-
-
 @contextmanager
 def fussy_pacs(answer=lambda event: 0, classes=(SR, PDF), syntax=ExplicitVRLittleEndian, **settings):
     """Its destination and the instances that it was sent."""
@@ -65,14 +60,8 @@ def fussy_pacs(answer=lambda event: 0, classes=(SR, PDF), syntax=ExplicitVRLittl
         status.Status, status.ErrorComment = answer(event), f"Patient {event.dataset.PatientID}"
         return status
 
-    entity = AE("PACS")
-    for sop_class in classes:
-        entity.add_supported_context(sop_class, syntax)
-    server = entity.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, on_store)])
-    try:
-        yield at(server.server_address[1], **settings), received
-    finally:
-        entity.shutdown()
+    with scripted_dicom(classes, {evt.EVT_C_STORE: on_store}, syntax, **settings) as destination:
+        yield destination, received
 
 
 def on_sr(action):
@@ -167,3 +156,53 @@ def test_a_pacs_that_hangs_on_a_store_is_a_passing_fault(outgoing):
         with pytest.raises(PassingFaultError):
             deliver(destination, outgoing)
         finished.set()
+
+
+def test_a_pacs_that_is_only_queried_is_sent_nothing(outgoing):
+    nowhere = at(free_port(), objects=[])
+    assert deliver(nowhere, outgoing) is retract(nowhere, outgoing) is None
+
+
+def test_a_pacs_that_drops_the_connection_after_storing_ends_with_one_report(outgoing):
+    def drop_once(event):
+        if len(received) == 1:
+            event.assoc.dul.socket.close()
+        return 0
+
+    with fussy_pacs(drop_once) as (destination, received):
+        with pytest.raises(PassingFaultError):
+            deliver(destination, outgoing)
+        deliver(destination, outgoing)
+    assert [each.SOPInstanceUID for each in received] == [REPORT.uids.pdf, REPORT.uids.pdf, REPORT.uids.sr]
+    assert received[0] == received[1]
+
+
+@pytest.mark.parametrize("kind", ["destination", "web_destination"])
+def test_awkward_names_arrive_intact_and_a_retraction_adds_one_note(tmp_path, kind):
+    patient = REPORT.patient.model_copy(update={"id": "患者|^~&<,$*1", "name": "Пётр<,$|~&^山田"})
+    report = REPORT.model_copy(update={"patient": patient})
+    outgoing = Outgoing(report, render(report))
+    with orthanc(tmp_path, dicomweb=True) as pacs:
+        destination = getattr(pacs, kind).model_copy(update={"sr_class": "enhanced"})
+        probe(destination)
+        assert pacs.files() == []
+        for action in (deliver, deliver, retract, retract):
+            action(destination, outgoing)
+        kept = {each.Modality: each for each in pacs.instances()}
+        assert len(pacs.files()) == len(kept) == 3
+    assert {(each.PatientID, str(each.PatientName)) for each in kept.values()} == {(patient.id, patient.name)}
+    assert kept["SR"].SOPClassUID == EnhancedSRStorage
+    rejected = {
+        element.value for element in kept["KO"].iterall() if element.keyword == "ReferencedSOPInstanceUID"
+    }
+    assert rejected == {kept["SR"].SOPInstanceUID, kept["DOC"].SOPInstanceUID}
+
+
+def test_a_probe_names_what_to_fix_and_stores_nothing():
+    with fussy_pacs(classes=[PDF]) as (destination, received):
+        probe(destination.model_copy(update={"objects": {"pdf"}}))
+        with pytest.raises(HoldError, match="not accept Comprehensive 3D SR Storage or Storage Commitment"):
+            probe(destination.model_copy(update={"storage_commitment": True}))
+    assert received == []
+    with pytest.raises(PassingFaultError, match="Check host and port"):
+        probe(destination)
