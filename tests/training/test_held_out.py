@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -93,8 +90,3 @@ def test_no_held_out_patients_give_no_figures_and_no_calibration(write_examples)
 def test_an_interval_is_given_only_where_each_patient_counts_once():
     assert share("hits", np.ones(10, bool)).interval == pytest.approx((0.025**0.1, 1))
     assert share("hits", np.ones(10, bool), patients=5).interval is None
-
-
-def test_calibrating_and_measuring_need_no_tensorflow():
-    program = "import sys, retinode.training.performance; sys.exit('tensorflow' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -24,10 +24,13 @@ def overall(cases: Cases) -> Table:
         "raw mean": cases.raw,
         "baseline": np.tile(counts / counts.sum(), (len(cases), 1)),
     }
+    rows = {name: _metrics(cases, each) for name, each in scores.items()}
+    for name in ("balanced accuracy", "MAP"):  # one over the number of classes, whoever the patients are
+        rows["baseline"][name] = Estimate(rows["baseline"][name].value)
     return Table(
         "overall",
         "",
-        {name: _metrics(cases, each) for name, each in scores.items()},
+        rows,
         "Served: what a report gives, calibrated where the bundle is. Raw mean: before calibration. "
         f"Baseline: naming the commonest classes {'in training' if trained else 'among these patients'} for "
         f"everyone ({', '.join(commonest)}). A lower Brier score is better.",
@@ -70,6 +73,9 @@ def by_class(cases: Cases) -> Part:
             curves[name] = has, scores
             row |= {area: float(value[0]) for area, value in curve_areas(scores, has)(once).items()}
     table = Table("by_class", "class", rows, "Exact intervals, which count relatives as independent.")
+    if len(curves) > len(page.COLOURS):
+        truth, pooled = (np.concatenate(each) for each in zip(*curves.values(), strict=True))
+        curves[plots.POOLED] = truth, pooled
     drawn = page.side_by_side(
         plots.roc_plot(curves, "ROC curves: each class against the rest."),
         plots.precision_recall_plot(curves, "Precision and recall: each class against the rest."),

@@ -1,10 +1,12 @@
 """What each of the ensemble's means adds: over networks, images and modalities."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import product
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from retinode.findings import Modality
 from retinode.inference.engine import Floats
@@ -55,7 +57,7 @@ def modality_weights(test: Cases, validation: Cases) -> Table:
     return Table("modality_weights", "weights", rows, caption)
 
 
-def _finder(cases: Cases, modalities: list[Modality], k: int) -> Callable[[Floats], np.ndarray]:
+def _finder(cases: Cases, modalities: list[Modality], k: int) -> Callable[[Floats], NDArray[np.bool_]]:
     absent = np.zeros(len(cases.classes))
     means = np.array(
         [
@@ -64,7 +66,7 @@ def _finder(cases: Cases, modalities: list[Modality], k: int) -> Callable[[Float
         ]
     )
 
-    def found(weights: Floats) -> np.ndarray:
+    def found(weights: Floats) -> NDArray[np.bool_]:
         scores = weights @ means
         return np.asarray((ranks(scores, cases.labels) <= k) & scores.any(axis=1))
 
@@ -131,13 +133,17 @@ def _by_image_count(cases: Cases) -> list[Block | Table]:
     counts = sorted({*(2**power for power in range(most.bit_length())), most})
     rows = {}
     for count in counts:
-        found = _accuracy(enough, lambda images, n=count: _drawn(images, n, rng))  # type: ignore[misc]
+        found = _accuracy(enough, partial(_drawn, count=count, rng=rng))
         rows[str(count)] = {f"top-{k} accuracy": each for k, each in found.items()}
 
     def draw(axes: Axes) -> None:
         for measure in rows["1"]:
             axes.plot(
-                counts, [row[measure].value for row in rows.values()], "o-", markersize=4, label=measure
+                counts,
+                np.array([row[measure].value for row in rows.values()]),
+                "o-",
+                markersize=4,
+                label=measure,
             )
         axes.set_xscale("log")
         axes.set_xticks(counts, list(rows))

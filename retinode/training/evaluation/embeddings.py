@@ -3,7 +3,9 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -66,16 +68,19 @@ def _why_no_umap(images: int, is_wanted: bool) -> str | None:
 def _umap(unit_vectors: Floats) -> Floats:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about its optional parts and its threads
-        from umap.umap_ import UMAP
-
-        return np.asarray(UMAP(random_state=0, n_epochs=200).fit_transform(unit_vectors))
+        umap = import_module("umap")
+        return np.asarray(umap.UMAP(random_state=0, n_epochs=200).fit_transform(unit_vectors))
 
 
 def _scatter(points: Floats, groups: Sequence[str], caption: str) -> Block:
     counts = Counter(groups)
     colours = COLOURS if len(counts) <= len(COLOURS) else [*_PALETTE[::2], *_PALETTE[1::2]]
     named = sorted(counts, key=lambda name: (-counts[name], name))[: len(colours)]
-    style = {"s": 16 if len(points) < 1000 else 6, "linewidths": 0, "rasterized": len(points) > 1000}
+    style: dict[str, Any] = {
+        "s": 16 if len(points) < 1000 else 6,
+        "linewidths": 0,
+        "rasterized": len(points) > 1000,
+    }
 
     def draw(axes: Axes) -> None:
         if (rest := ~np.isin(groups, named)).any():

@@ -24,7 +24,7 @@ COLOURS = ("#1f6f8b", "#d1782b", "#4d9a6a", "#a4508b", "#6b7280", "#c0a12e", "#b
 MUTED = "#b4bcc6"
 
 _STYLE = {
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": MUTED,
@@ -112,6 +112,8 @@ def _cell(value: Cell) -> Block:
             return Markup("{} <small>{}–{}</small>").format(*map(_cell, (value.value, low, high)))
         case Estimate():
             return _cell(value.value)
+        case float() if 0 < value < 0.0005:
+            return Markup("&lt;0.001")
         case float():
             return Markup("{:.3f}").format(value)
         case _:

@@ -1,6 +1,7 @@
 """The plots that every classifier's page has."""
 
 from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,6 +15,7 @@ from retinode.training.evaluation.page import COLOURS, MUTED, Block, plot
 
 Outcomes = Mapping[str, tuple[NDArray[np.bool_], Floats]]  # per line: what was true, and its score
 
+POOLED = "all classes pooled"
 _NUMBERED_CLASSES = 12
 
 
@@ -84,11 +86,13 @@ def _unit_square(axes: Axes, across: str, up: str, *, diagonal: bool) -> None:
         axes.plot([0, 1], [0, 1], ":", color=MUTED)
 
 
-def _line_style(name: str, lines: int) -> dict[str, object]:
+def _line_style(name: str, lines: int) -> dict[str, Any]:
     """Lines too many to tell apart by colour are faint and unnamed."""
-    return {"label": name} if lines <= len(COLOURS) else {"color": COLOURS[0], "alpha": 0.25, "linewidth": 1}
+    if name == POOLED:
+        return {"label": name, "color": COLOURS[1], "linewidth": 2}
+    return {"label": name} if lines <= len(COLOURS) else {"color": COLOURS[0], "alpha": 0.15, "linewidth": 1}
 
 
-def _legend(axes: Axes, place: str) -> None:
+def _legend(axes: Axes, place: Literal["lower right", "lower left", "upper left"]) -> None:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc=place)

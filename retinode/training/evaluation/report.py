@@ -69,7 +69,8 @@ def write_report(trial: Trial, out: Path, rankings: Sequence[Ranking], *, with_u
     tiles |= {name: served[name] for name in shown}
     method = page.text(
         f"Intervals come from {RESAMPLES:,} resamples of the {families} families, unless marked "
-        "exact. A share of 0 or 1 gets an exact interval, as resampling would claim certainty."
+        "exact. A share of 0 or 1 gets an exact interval, as resampling would claim certainty. "
+        "Resamples lose classes that have few patients, so intervals of means over classes are then rough."
     )
     parts = [
         Part("Overall", [*_cautions(trial, families), page.tiles(tiles), overall]),

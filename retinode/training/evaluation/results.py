@@ -81,7 +81,7 @@ def _score_columns(cases: Cases) -> list[str]:
     return [f"p_{name}" for name in cases.classes]
 
 
-def _flat(cell: Cell) -> tuple[Cell, Cell, Cell]:
+def _flat(cell: Cell) -> tuple[Cell, ...]:
     if isinstance(cell, Estimate):
         return (cell.value, *(cell.interval or (None, None)))
     return cell, None, None

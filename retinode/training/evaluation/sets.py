@@ -66,7 +66,7 @@ def _as_served(cases: Cases) -> list[Block | Table]:
         row = {
             name: cell for name, cell in in_brief(with_set).items() if not name.startswith(("top", "with"))
         }
-        row |= shares({"empty": ~with_set.sets.any(axis=1)}, with_set.families)
+        row |= shares({"empty": with_set.sets.sum(axis=1) == 0}, with_set.families)
         items.append(
             Table("served_sets", "", {"served sets": row}, "Coverage: the set holds the true class.")
         )
@@ -103,7 +103,7 @@ def _compare_methods(cases: Cases, validation: Cases) -> tuple[Block | Table, li
         return page.text(f"Comparing LAC with APS and RAPS needs {need}."), []
 
     def covered(found: Sets) -> Sets:
-        return found[np.arange(len(labels)), labels]
+        return np.asarray(found[np.arange(len(labels)), labels])
 
     def draw(axes: Axes) -> None:
         for name, by_aim in sets.items():

@@ -28,7 +28,7 @@ def subgroups(cases: Cases, columns: Sequence[str], measure: Callable[[Cases], M
             unsuited.append(column)
         elif list(groups) != [NOT_GIVEN]:
             items.append(
-                Table(f"by_{column}", column, {name: measure(each) for name, each in groups.items()})
+                Table(f"subgroups_{column}", column, {name: measure(each) for name, each in groups.items()})
             )
     if unsuited:
         items.append(page.text(f"Too many different values to make groups: {', '.join(unsuited)}."))
