@@ -131,9 +131,7 @@ def main() -> None:
             {key for key, each in pooled[unit, name].items() if each.argmax() == truth[key]}
             for name in results
         )
-        print(
-            f"  By {unit}, only the recipe is right on {len(ours - probe)}, and only the probe on {len(probe - ours)}."
-        )
+        print(f"  Right alone, by {unit}: the recipe {len(ours - probe)}, the probe {len(probe - ours)}")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def fit(
             settings = f"{seed} {precision} {strategy.num_replicas_in_sync} {recipe.model_dump_json()}"
             folder = saved_progress(work, name, settings, examples.digest, *first_weights)
             saves = _resume(network.model, folder)
-    done = int(network.model.optimizer.iterations)
+    done = int(network.model.optimizer.iterations.numpy())
     if done:
         say(f"Resuming {name} after step {done} of {steps * recipe.epochs}.")
     if done < steps * recipe.epochs:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, PositiveFloat, model_validator
+from pydantic import Field, JsonValue, PositiveFloat, field_serializer, model_validator
 
 from retinode.findings import Probability
 from retinode.manifest import ImagePreparation, ViewPreparation
@@ -53,7 +53,11 @@ class ModalityChanges(Value):
     """Where one modality's networks are fitted differently from the others'."""
 
     epochs: int | None = Field(default=None, gt=0)
-    augmentation: Augmentation | None = None
+    augmentation: Augmentation = Augmentation()  # only the keys that are given
+
+    @field_serializer("augmentation")
+    def _as_given(self, augmentation: Augmentation) -> dict[str, JsonValue]:
+        return augmentation.model_dump(exclude_unset=True)
 
 
 class Heads(Value):
@@ -73,8 +77,9 @@ class ImageRecipe(Recipe):
     oct: ModalityChanges = ModalityChanges()
 
     def for_modality(self, modality: str) -> Self:
-        changes = {key: value for key, value in getattr(self, modality) if value is not None}
-        return self.model_copy(update=changes)
+        own = getattr(self, modality)
+        augmentation = self.augmentation.model_copy(update=own.augmentation.model_dump(exclude_unset=True))
+        return self.model_copy(update={"epochs": own.epochs or self.epochs, "augmentation": augmentation})
 
     def as_used(self) -> dict[str, JsonValue]:
         """For a manifest: without the keys that play no part."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from retinode.errors import RetinodeError
-from retinode.findings import Task
+from retinode.findings import Modality, Task
 
 SHIPPED = ("paper", "small-cohort")
 BASE_KEY = "based_on"
@@ -50,7 +50,23 @@ def _read(path: Path, task: Task, derived: tuple[Path, ...] = ()) -> dict[str, A
     if BASE_KEY not in content:
         return content
     base = recipe_path(str(content.pop(BASE_KEY)), task, path.parent)
-    return _merged(_read(base, task, (*derived, path.resolve())), content)
+    return _merged(_without_exceptions(_read(base, task, (*derived, path.resolve())), content), content)
+
+
+def _without_exceptions(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Whoever writes `epochs = 2` means OCT too, though the base gives OCT its own number."""
+
+    def without(table: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: without(value, changed[key]) if key in changed else value
+            for key, value in table.items()
+            if key not in changed or (isinstance(value, dict) and isinstance(changed[key], dict))
+        }
+
+    return {
+        **base,
+        **{key: without(base[key], changes) for key in Modality if isinstance(base.get(key), dict)},
+    }
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
