@@ -107,13 +107,14 @@ class HttpPeer:
             with self.client.stream(method, self._located(path), content=body, headers=sent) as response:
                 yield Stream(response.status_code, response.headers, response.iter_bytes())
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:  # from the system or from TLS
-            raise UnreachableError(f"{self.name} cannot be reached: {error}.") from None
+            fault: RetinodeError = UnreachableError(f"{self.name} cannot be reached: {error}.")
         except httpx.TimeoutException:
-            raise PassingFaultError(
-                f"{self.name} did not answer within {self.timeout_seconds:g} s."
-            ) from None
+            fault = PassingFaultError(f"{self.name} did not answer within {self.timeout_seconds:g} s.")
         except httpx.HTTPError as error:
-            raise PassingFaultError(f"{self.name} broke off the exchange ({type(error).__name__}).") from None
+            fault = PassingFaultError(f"{self.name} broke off the exchange ({type(error).__name__}).")
+        else:
+            return
+        raise fault from None  # out here, so as not to chain the error of httpx, which holds the request
 
     def _located(self, path: str) -> str:
         url = path

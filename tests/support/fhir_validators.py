@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from uuid import uuid4
 
 from fhir.resources.R4B.bundle import Bundle
 from pydantic import ValidationError
@@ -15,6 +16,12 @@ def _model_errors(bundle):
     except ValidationError as error:
         return [f"{problem['loc']}: {problem['msg']}" for problem in error.errors()]
     return []
+
+
+def collection(resources):
+    """A bundle, for validating resources that are sent alone."""
+    entries = [{"fullUrl": uuid4().urn, "resource": resource} for resource in resources]
+    return {"resourceType": "Bundle", "type": "collection", "entry": entries}
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """An HTTP server that misbehaves as a test tells it to."""
 
+import json
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +20,10 @@ def response(status, body=b"", **headers):
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
+def json_response(content, status=200, **headers):
+    return response(status, json.dumps(content).encode(), **headers)
+
+
 @contextmanager
 def scripted_http(answer, tls=None):
     """Its URL and the requests so far. `answer(request)` gives the raw chunks to send before closing."""
@@ -29,12 +34,11 @@ def scripted_http(answer, tls=None):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             request = Request(self.command, self.path, dict(self.headers), body)
             requests.append(request)
-            with suppress(ConnectionError):
+            with suppress(OSError):
                 for chunk in answer(request):
                     self.wfile.write(chunk)
 
-        def do_POST(self):
-            self.do_GET()
+        do_POST = do_PUT = do_GET  # noqa: N815
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         if tls:

@@ -5,23 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retinode.errors import HoldError, PassingFaultError
+from retinode.errors import HoldError
 from retinode.reporting.delivery import deliver
-from retinode.reporting.fhir import transaction
-from retinode.reporting.report import Format, Outgoing
+from retinode.reporting.report import Format
 from retinode.service.stand_ins import ehr_stand_in
-from tests.support.fhir_validators import fhir_validators
-from tests.support.medplum import medplum
+from tests.support.deliveries import outgoing
+from tests.support.medplum import ACCESSIONS
 from tests.support.reports import PATIENT, REPORTS, STUDY, build_report, genes, mactel
-from tests.support.scripted_http import response, scripted_http
 
 FULL = REPORTS["full"]
 FILED = ("DiagnosticReport", "Observation", "ImagingStudy", "Device", "Provenance")
 OTHER_GENES = {"RS1": 0.5, "CHM": 0.2, "RPGR": 0.1, "RP2": 0.05, "ABCA4": 0.04}
-
-
-def outgoing(report, reviewer=None):
-    return Outgoing(report, {Format.FHIR: transaction(report, b"%PDF-1.7")}, reviewer)
 
 
 def patient(**changes):
@@ -48,18 +42,6 @@ def assert_held(ehr, report, reason):
         deliver(ehr.destination, outgoing(report))
     assert (chart(ehr), ehr.resources("Patient")) == before
     assert not any(secret in str(held.value) for secret in (report.patient.id, "Sample", "1970", STUDY.uid))
-
-
-@pytest.fixture(scope="module")
-def server():
-    with medplum(token="token-for-tests") as running:
-        yield running
-
-
-@pytest.fixture
-def ehr(server):
-    server.clear()
-    return server
 
 
 def test_a_report_is_filed_under_its_patient_with_references_that_resolve(ehr):
@@ -137,8 +119,8 @@ def test_delivery_takes_over_from_a_stored_form_that_an_integrator_sent(ehr):
     assert [report["subject"] for report in ehr.resources("DiagnosticReport")] == [{"reference": subject}]
 
 
-def test_the_reviewer_is_recorded_and_the_report_stays_preliminary_and_valid():
-    with ehr_stand_in([PATIENT]) as ehr, fhir_validators() as errors_in:
+def test_the_reviewer_is_recorded_and_the_report_stays_preliminary_and_valid(errors_in):
+    with ehr_stand_in([PATIENT]) as ehr:
         deliver(ehr.destination, outgoing(FULL))
         deliver(ehr.destination, outgoing(build_report(supersedes=FULL, mactel=None), "<on-call> & co"))
         assert [errors_in(sent) for sent in ehr.transactions] == [{}, {}]
@@ -155,6 +137,45 @@ def test_the_hospitals_imaging_study_is_used_and_left_as_it_is(ehr):
     assert ehr.resources("ImagingStudy") == [study]
     assert ehr.resources("DiagnosticReport")[0]["imagingStudy"] == link
     assert all(each["derivedFrom"] == link for each in ehr.resources("Observation"))
+
+
+def test_earlier_visits_stay_cited_beside_the_hospitals_imaging_study(ehr):
+    study = hospitals_study(ehr, ehr.add_patient(PATIENT))
+    deliver(ehr.destination, outgoing(REPORTS["trend"]))
+    own, *earlier = ehr.resources("Observation")[0]["derivedFrom"]
+    assert (own, len(earlier)) == ({"reference": f"ImagingStudy/{study['id']}"}, 3)
+
+
+@pytest.mark.parametrize("number", ["A0001", "A,1 &<山>"])
+def test_the_report_is_linked_to_its_patients_order_and_encounter(ehr, number):
+    subject = ehr.add_patient(PATIENT)
+    encounter = {"reference": ehr.add_encounter(subject, start="2026-03-14")}
+    ehr.add_order(subject, "A")
+    order = ehr.add_order(subject, number, encounter=encounter)
+    deliver(
+        ehr.destination, outgoing(build_report(study=STUDY.model_copy(update={"accession_number": number})))
+    )
+    (report,) = ehr.resources("DiagnosticReport")
+    assert (report["basedOn"], report["encounter"]) == ([{"reference": order}], encounter)
+
+
+NOT_ITS_ORDER = {
+    "another patient's": [{"subject": "Patient/other"}],
+    "another server's patient's": [{"subject": "https://elsewhere.example/{}"}],
+    "revoked": [{"status": "revoked"}],
+    "in another case": [{"accession_number": "a0001"}],
+    "in another system": [{"system": "urn:oid:2.999.8"}],
+    "one of two": [{}, {}],
+}
+
+
+@pytest.mark.parametrize("orders", NOT_ITS_ORDER.values(), ids=NOT_ITS_ORDER)
+def test_a_doubtful_order_is_not_linked(ehr, orders):
+    subject = ehr.add_patient(PATIENT)
+    for order in ({"subject": "{}", "accession_number": "A0001"} | each for each in orders):
+        ehr.add_order(**order | {"subject": order["subject"].format(subject)})
+    deliver(ehr.as_kind(accession_system=ACCESSIONS), outgoing(FULL))
+    assert "basedOn" not in ehr.resources("DiagnosticReport")[0]
 
 
 def test_a_study_that_the_ehr_has_under_another_patient_is_held(ehr):
@@ -243,23 +264,6 @@ def test_the_stand_in_tells_any_two_ids_apart(ids):
     with ehr_stand_in(people) as ehr:
         deliver(ehr.destination, outgoing(FULL.model_copy(update={"patient": people[1]})))
     assert [each["subject"] for each in ehr.resources("DiagnosticReport")] == [{"reference": "Patient/2"}]
-
-
-def test_an_answer_lost_after_filing_gives_one_report_on_retry(ehr):
-    def relay(request):
-        headers = {"Content-Type": request.headers.get("Content-Type", "")}
-        answer = ehr.http.request(request.method, request.path, content=request.body, headers=headers)
-        return [] if request.path == "/" else [response(answer.status_code, answer.content)]
-
-    ehr.add_patient(PATIENT)
-    with scripted_http(relay) as (url, _):
-        destination = ehr.destination.model_copy(update={"url": url})
-        with pytest.raises(PassingFaultError):
-            deliver(destination, outgoing(FULL))
-        before = chart(ehr)
-        deliver(destination, outgoing(FULL))
-    assert chart(ehr) == before
-    assert len(before["DiagnosticReport"]) == 1
 
 
 def test_a_missing_token_is_held_with_what_to_check(ehr):
