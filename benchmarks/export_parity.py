@@ -1,12 +1,11 @@
-"""Do exported and imported networks give Keras's answers on real images, and how fast?
+"""Do exported and imported networks give Keras's answers on real images?
 
-    python -m benchmarks.export_parity [IMAGES]
+    python -m benchmarks.export_parity [IMAGES, at least 8]
 
 Reads kermany-oct and spectralis from the folder that SAMPLE_DATA names. Fails beyond 1e-4 in probability.
 """
 
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -73,24 +72,19 @@ def exported(images, name, size, weights=None):
     return network.model, pixels, export_image_classifier(network, sample[:2]), pixels
 
 
-def timed(predict, inputs):
-    """Processor time, which other jobs on the machine disturb less than the clock's."""
-    predict(inputs[:BATCH])
-    start = time.process_time()
-    outputs = [predict(inputs[first : first + BATCH]) for first in range(0, len(inputs), BATCH)]
-    return np.concatenate(outputs), time.process_time() - start
+def in_batches(predict, inputs):
+    return np.concatenate([predict(inputs[first : first + BATCH]) for first in range(0, len(inputs), BATCH)])
 
 
 def compare(label, model, inputs, graph, pixels):
     network = Engine().load(graph)
-    expected, keras_seconds = timed(model.predict_on_batch, inputs)
-    served, graph_seconds = timed(lambda batch: network(batch)["probabilities"][:, 0], pixels)
+    expected = in_batches(model.predict_on_batch, inputs)
+    served = in_batches(lambda batch: network(batch)["probabilities"][:, 0], pixels)
     error = np.abs(served - expected).max()
     print(
         f"{label}: largest difference {error:.1e}, "
         f"{np.sum(served.argmax(1) != expected.argmax(1))} top classes changed, "
-        f"median top probability {np.median(expected.max(1)):.2f}, "
-        f"{keras_seconds / graph_seconds:.1f} times Keras's speed",
+        f"median top probability {np.median(expected.max(1)):.2f}",
         flush=True,
     )
     return error
