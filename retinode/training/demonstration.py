@@ -5,21 +5,30 @@ from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from retinode.bundle import MANIFEST_NAME, Bundle
+from retinode.bundle import MANIFEST_NAME, Bundle, set_task
 from retinode.errors import RetinodeError
-from retinode.findings import Modality
+from retinode.findings import Modality, Task
 from retinode.genes import EYE2GENE_CLASSES
+from retinode.inference.engine import Engine
+from retinode.inference.models import GeneModel
 from retinode.manifest import CHEW_GRADES, ImagePreparation, ViewPreparation
+from retinode.training.calibration import calibrate_genes
+from retinode.training.evaluation.card import write_card
 from retinode.training.examples import Examples, Origin, Split
+from retinode.training.mactel.recipe import MacTelRecipe, ScaleRecipe
+from retinode.training.mactel.train import train_mactel
 from retinode.training.phantom_cohort import (
     as_screened,
     draw_images,
     draw_volumes,
     gene_clinic,
     mactel_clinic,
+    partly_faded,
+    scanned_twice,
 )
-from retinode.training.recipes import Augmentation, GeneRecipe, ImageRecipe, MacTelRecipe
-from retinode.training.tasks import train_genes, train_mactel, train_screener
+from retinode.training.recipes import Augmentation, GeneRecipe, ImageRecipe
+from retinode.training.scoring import score_examples
+from retinode.training.tasks import train_genes, train_screener
 
 PHANTOMS = Origin("procedurally drawn phantoms with invented signs, not patients", phantoms=True)
 FIRST_SEED = 1_000_000  # far above the seeds that people try, so that theirs are unseen
@@ -27,7 +36,7 @@ SEEDS_PER_CLINIC = 10_000
 
 GENES = GeneRecipe(
     backbone="tiny-texture",
-    preparation=ImagePreparation(size=64, resample="bilinear"),
+    preparation=ImagePreparation(size=64, resample="bilinear", centring="fovea"),
     members=5,
     epochs=30,
     batch_size=32,
@@ -36,12 +45,11 @@ GENES = GeneRecipe(
     dropout=0.05,
     augmentation=Augmentation(flip=True, brightness=0.15, rotation_degrees=2, shift=0.03),
     familiarity_margin=2,
-    coverage=0.99,  # phantoms are so easy that a 90% set would be empty for one in ten
 )
 SCREENER = ImageRecipe(**GENES.model_dump(exclude={"coverage", "members"}))
 MACTEL = MacTelRecipe(
     backbone="tiny",
-    preparation=ViewPreparation(width_mm=3),
+    preparation=ViewPreparation(width_mm=3, centring="fovea"),
     pooling=(6, 8),
     epochs=30,
     batch_size=8,
@@ -49,9 +57,9 @@ MACTEL = MacTelRecipe(
     schedule="one-cycle",
     augmentation=Augmentation(flip=True, brightness=0.12, shift=0.03),
     familiarity_margin=2,
-    ordinal=True,
-    umap_learning_rate=0.003,
-    least_scale_correlation=0.95,
+    hidden_units=32,
+    ordinal_weight=2,
+    scale=ScaleRecipe(neighbours=200, guided=True, least_correlation=0.95),
 )
 
 
@@ -62,6 +70,7 @@ class Plan:
     per_gene: Split[int]
     others: Split[int]  # patients without a gene
     volumes: Split[int]
+    repeated_eyes: int
     genes: GeneRecipe
     screener: ImageRecipe
     mactel: MacTelRecipe
@@ -70,7 +79,8 @@ class Plan:
 PLAN = Plan(
     per_gene=Split(10, 3, 2),
     others=Split(160, 40, 40),
-    volumes=Split(420, 70, 70),
+    volumes=Split(440, 60, 70),
+    repeated_eyes=30,
     genes=GENES,
     screener=SCREENER,
     mactel=MACTEL,
@@ -80,10 +90,13 @@ PLAN = Plan(
 def build_demonstration_bundle(folder: Path, plan: Plan) -> None:
     _claim(folder)
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        _mactel(folder, plan, Path(scratch))
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         images = _images(plan, Path(scratch))
         train_genes(folder, images, EYE2GENE_CLASSES, plan.genes, PHANTOMS, seed=1)
+        _calibrate_with_faded(folder, plan, Path(scratch))
         train_screener(folder, images[Modality.FAF].map(as_screened), plan.screener, PHANTOMS, seed=100)
-        train_mactel(folder, _volumes(plan, Path(scratch)), CHEW_GRADES, plan.mactel, PHANTOMS, seed=200)
+    write_card(Bundle.open(folder))
 
 
 def _claim(folder: Path) -> None:
@@ -115,9 +128,27 @@ def _images(plan: Plan, scratch: Path) -> dict[Modality, Split[Examples]]:
     return {modality: drawn.map(itemgetter(modality)) for modality in Modality}
 
 
-def _volumes(plan: Plan, scratch: Path) -> Split[Examples]:
-    clinics = (
+def _calibrate_with_faded(folder: Path, plan: Plan, scratch: Path) -> None:
+    """Plain phantoms all score near 100%, so sets fitted on them alone are empty at the slightest doubt.
+
+    The limits of the familiar stay with the plain ones, or real images would fall within them.
+    """
+    bundle = Bundle.open(folder)
+    assert bundle.manifest.genes
+    model = GeneModel.load(bundle, bundle.manifest.genes, Engine.choose())
+    phantoms = partly_faded(gene_clinic(FIRST_SEED + 7 * SEEDS_PER_CLINIC, plan.per_gene.calibration, 0))
+    images = draw_images(phantoms, plan.genes.preparation, scratch, whole_studies=True)
+    scored = {kind: score_examples(model.classifiers[kind].networks, each) for kind, each in images.items()}
+    calibrations = calibrate_genes(scored, None, plan.genes.coverage)
+    set_task(folder, Task.GENES, model.manifest.model_copy(update={"calibrations": calibrations}))
+
+
+def _mactel(folder: Path, plan: Plan, scratch: Path) -> None:
+    *parts, repeated = (
         mactel_clinic(FIRST_SEED + clinic * SEEDS_PER_CLINIC, count)
-        for clinic, count in enumerate(plan.volumes, start=3)
+        for clinic, count in enumerate([*plan.volumes, plan.repeated_eyes], start=3)
     )
-    return Split(*(draw_volumes(phantoms, plan.mactel.preparation, scratch) for phantoms in clinics))
+    volumes = Split(*(draw_volumes(phantoms, plan.mactel.preparation, scratch) for phantoms in parts))
+    repeats = draw_volumes(scanned_twice(repeated), plan.mactel.preparation, scratch)
+    entry = train_mactel(folder, volumes, repeats, CHEW_GRADES, plan.mactel, PHANTOMS, 200, scratch)
+    set_task(folder, Task.MACTEL, entry)

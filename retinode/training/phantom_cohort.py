@@ -5,23 +5,30 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydicom import Dataset
 
-from retinode.findings import EYES, Modality
+from retinode.findings import EYES, Eye, Modality
 from retinode.genes import EYE2GENE_CLASSES
 from retinode.imaging.phantoms import Phantom, draw_bscans, draw_faf, draw_ir
 from retinode.imaging.phantoms.bscans import RASTER_MM
 from retinode.imaging.phantoms.phantom import CHEW_GRADES, chance
-from retinode.imaging.preparation import crop_view, resize, view_offsets_mm
+from retinode.imaging.preparation import prepare_views, resize
+from retinode.imaging.scans import DicomFile, Frame, Grey, Volume
 from retinode.manifest import SCREENER_CLASSES, ImagePreparation, ViewPreparation
 from retinode.training.examples import UNLISTED, Examples, ExampleWriter
 from retinode.training.progress import track
 
 # The networks read images so small that drawing them at full size would only cost time.
 EN_FACE_PIXELS = 192
-COLUMNS = (256, 384, 512)
+IMAGE_COLUMNS = 256
 FOVEAL_LINES = (-1, 0, 1, 2)
 IMAGE_RASTERS = (25, 49, 49, 97, 261)
 VIEW_RASTERS = (49, 49, 49, 97)
+VIEW_COLUMNS = (256, 256, 384, 512)
+
+OFF_CENTRE_SHARE = 0.25
+MOST_OFF_CENTRE_MM = 0.8  # each way
+FADED = (0.5, 0.9)  # the range of expression
 
 
 def gene_clinic(first_seed: int, per_gene: int, others: int) -> list[Phantom]:
@@ -47,9 +54,25 @@ def mactel_clinic(first_seed: int, count: int) -> list[Phantom]:
     return phantoms
 
 
+def partly_faded(phantoms: Sequence[Phantom]) -> list[Phantom]:
+    """Every other one has signs that are faint or missing, so that some genes are in doubt."""
+    return [
+        replace(each, expression=chance(each.seed, "fading").uniform(*FADED)) if each.seed % 2 else each
+        for each in phantoms
+    ]
+
+
+def scanned_twice(phantoms: Sequence[Phantom]) -> list[Phantom]:
+    """The same disease, with new noise, exposure and alignment."""
+    return [replace(each, visit=visit) for each in phantoms for visit in (0, 1)]
+
+
 def _patient(seed: int, gene: str | None, severity: float | None) -> Phantom:
     rng = chance(seed, "patient")
-    return Phantom(seed, gene, lookalike=rng.random() < (0.03 if gene else 0.4), mactel_severity=severity)
+    lookalike = rng.random() < (0.03 if gene else 0.4)
+    reach = MOST_OFF_CENTRE_MM if rng.random() < OFF_CENTRE_SHARE else 0
+    nasal, superior = rng.uniform(-reach, reach, 2).tolist()
+    return Phantom(seed, gene, lookalike, severity, fovea_offset_mm=(nasal, superior))
 
 
 def draw_images(
@@ -62,11 +85,13 @@ def draw_images(
         label = EYE2GENE_CLASSES.index(phantom.gene) if phantom.gene else UNLISTED
         lines = FOVEAL_LINES if whole_studies else (rng.choice(FOVEAL_LINES),)
         offsets = np.multiply(lines, rng.choice([-1, 1]) * RASTER_MM / (rng.choice(IMAGE_RASTERS) - 1))
+        if preparation.centring == "fovea":  # where it was put, since finding it would take 15 more B-scans
+            offsets += phantom.fovea_offset_mm[1]
         for eye in EYES if whole_studies else (EYES[rng.integers(2)],):
             drawn = {
                 Modality.FAF: [draw_faf(phantom, eye, EN_FACE_PIXELS)],
                 Modality.IR: [draw_ir(phantom, eye, EN_FACE_PIXELS)],
-                Modality.OCT: list(draw_bscans(phantom, eye, offsets.tolist(), COLUMNS[0])),
+                Modality.OCT: list(draw_bscans(phantom, eye, offsets.tolist(), IMAGE_COLUMNS)),
             }
             for modality, images in drawn.items():
                 for image in images:
@@ -81,14 +106,32 @@ def as_screened(faf: Examples) -> Examples:
 
 
 def draw_volumes(phantoms: Sequence[Phantom], preparation: ViewPreparation, folder: Path) -> Examples:
-    """One eye of each patient, labelled by Chew grade. An eye without MacTel has none of its features."""
+    """One eye of each patient, labelled by Chew grade. An eye without MacTel has none of its features.
+
+    A patient who is listed twice gives the same eye, each time by a protocol drawn afresh.
+    """
     writer = ExampleWriter(folder / f"volumes-{phantoms[0].seed}")
     for phantom in track(phantoms, "drawing volumes"):
-        rng = chance(phantom.seed, "protocol")
-        step, columns = RASTER_MM / (rng.choice(VIEW_RASTERS) - 1), int(rng.choice(COLUMNS))
-        nearest = np.round(np.divide(view_offsets_mm(preparation.views), step))
-        lines, line_of_view = np.unique(nearest, return_inverse=True)
-        bscans = draw_bscans(phantom, EYES[rng.integers(2)], (lines * step).tolist(), columns)
-        crops = np.stack([crop_view(bscan, preparation, RASTER_MM / columns) for bscan in bscans])
-        writer.add(crops[line_of_view], phantom.grade or 0, phantom.seed)
+        eye = EYES[chance(phantom.seed, "scanned eye").integers(2)]
+        rng = chance(phantom.seed, "protocol", phantom.visit)
+        volume = drawn_volume(phantom, eye, int(rng.choice(VIEW_RASTERS)), int(rng.choice(VIEW_COLUMNS)))
+        writer.add(prepare_views(volume, preparation).pixels, phantom.grade or 0, phantom.seed)
     return writer.finish()
+
+
+def drawn_volume(phantom: Phantom, eye: Eye, lines: int, columns: int) -> Volume:
+    """A raster with no file behind it. Only the B-scans that are read get drawn."""
+    offsets = np.linspace(-RASTER_MM / 2, RASTER_MM / 2, lines)
+
+    class Drawings(dict[Frame, Grey]):
+        def __contains__(self, frame: object) -> bool:
+            return True
+
+        def __missing__(self, frame: Frame) -> Grey:
+            self[frame] = draw_bscans(phantom, eye, [offsets[frame.number - 1]], columns)[0]
+            return self[frame]
+
+    file = DicomFile(Path(), Dataset())
+    frames = tuple(Frame(file, number) for number in range(1, lines + 1))
+    step_mm, lateral_mm = RASTER_MM / (lines - 1), RASTER_MM / columns
+    return Volume(Modality.OCT, eye, (file,), "", frames, step_mm, lateral_mm, decoded=Drawings())

@@ -11,6 +11,7 @@ from retinode.findings import Modality, Task
 from retinode.inference.models import Models
 from retinode.training import demonstration, phantom_cohort
 from retinode.training.examples import Split
+from retinode.training.mactel.recipe import ScaleRecipe
 from tests.support.bundles import clinical_bundle
 
 
@@ -18,17 +19,19 @@ def run(*arguments):
     return CliRunner().invoke(app, ["build-demo-bundle", *map(str, arguments)], catch_exceptions=False)
 
 
-@pytest.mark.filterwarnings("ignore:n_neighbors is larger")
 def test_the_command_builds_a_bundle_that_can_be_served(tmp_path, monkeypatch):
     full = demonstration.PLAN
     brief = replace(
         full,
-        per_gene=Split(1, 1, 1),
+        per_gene=Split(1, 4, 1),
         others=Split(2, 2, 2),
-        volumes=Split(7, 3, 3),
+        volumes=Split(7, 3, 1),
+        repeated_eyes=1,
         genes=full.genes.model_copy(update={"epochs": 1, "members": 1}),
         screener=full.screener.model_copy(update={"epochs": 1}),
-        mactel=full.mactel.model_copy(update={"epochs": 1, "least_scale_correlation": -1}),
+        mactel=full.mactel.model_copy(
+            update={"epochs": 1, "scale": ScaleRecipe(guided=True, least_correlation=-1)}
+        ),
     )
     monkeypatch.setattr(demonstration, "PLAN", brief)
     monkeypatch.setattr(phantom_cohort, "EYE2GENE_CLASSES", phantom_cohort.EYE2GENE_CLASSES[:3])
