@@ -107,7 +107,8 @@ class Courier:
         try:
             destination = self.settings.destination(delivery.destination)
             if destination is None:
-                raise HoldError("The destination is no longer configured. Restore it, or a rerun drops it.")
+                way_out = "withdraw the report by hand" if delivery.is_retraction else "a rerun drops it"
+                raise HoldError(f"The destination is no longer configured. Restore it, or {way_out}.")
             outgoing = replace(
                 read_outgoing(self.store.spool, delivery.revision),
                 replaces=read_report(self.store.spool, replaced) if replaced else None,

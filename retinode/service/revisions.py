@@ -29,7 +29,7 @@ from retinode.service.visits import Holdings, IdentityError, Images, all_files
 from retinode.settings.node import Settings
 from retinode.store.database import Store
 from retinode.store.dependants import requeue_dependants
-from retinode.store.tables import DeliveryState, InstanceRow, Origin, RevisionRow, StudyRow, StudyState, now
+from retinode.store.tables import DeliveryState, Origin, RevisionRow, StudyRow, StudyState, now
 
 NOTHING_RELEVANT = "The study holds no Spectralis retinal scan, so it gets no report."
 CRASHES_THE_WORKER = "The worker stopped several times while it was analysing this study."
@@ -129,7 +129,7 @@ class Reviser:
         assert analysis
         if previous and previous.fingerprint == analysis.fingerprint and not self._is_forced(study):
             return self._keep_revision(study_id, job, previous)
-        return self._add_revision(own, job, _next_report(analysis, study, previous), previous, instances)
+        return self._add_revision(study_id, job, _next_report(analysis, study, previous), previous, visit)
 
     def _wait_until_quiet(self, study: StudyRow, job: str, studies: Sequence[StudyRow]) -> None:
         """Studies that are sent together get one revision each, rather than one for each arrival."""
@@ -173,7 +173,7 @@ class Reviser:
         return study.rerun_requested and not (is_held and is_same_bundle)
 
     def _add_revision(
-        self, own: Images, job: str, report: Report, previous: Report | None, instances: Sequence[InstanceRow]
+        self, study_id: int, job: str, report: Report, previous: Report | None, visit: Sequence[Images]
     ) -> None:
         revision = RevisionRow(
             number=report.revision,
@@ -183,10 +183,10 @@ class Reviser:
             created_at=report.created,
         )
         try:
-            with self._settling(own.study.id, job) as study:
-                shadowed = _still_in_shadow(study, instances)
+            with self._settling(study_id, job) as study:
+                shadowed = _still_in_shadow(study, visit)
                 ledger.supersede(study, even_cleared=bool(previous and previous.patient != report.patient))
-                for entry in own.unreadable:
+                for entry in (entry for each in visit for entry in each.unreadable):
                     study.note("left out", f"An image cannot be read. {entry.reason}")
                 study.revisions.append(revision)
                 study.patient_issuer, study.retracted_from = report.patient.issuer, None
@@ -265,9 +265,10 @@ def _next_report(analysis: Analysis, study: StudyRow, previous: Report | None) -
     return report.model_copy(update={"uids": uids})
 
 
-def _still_in_shadow(study: StudyRow, instances: Sequence[InstanceRow]) -> set[str]:
-    """Where a report was kept in shadow, only new images or a rerun bring its study out, not new priors."""
+def _still_in_shadow(study: StudyRow, visit: Sequence[Images]) -> set[str]:
+    """Where a report was kept in shadow, only an arrival or a rerun brings its visit out, not new priors."""
     last = study.current
-    if last is None or study.rerun_requested or any(each.received_at > last.created_at for each in instances):
+    last_arrival = max(each.study.last_received_at for each in visit)
+    if last is None or study.rerun_requested or last_arrival > last.created_at:
         return set()
     return {each.destination for each in last.deliveries if each.state == DeliveryState.SHADOW}

@@ -145,7 +145,7 @@ def test_shadow_mode_sends_nothing_and_ending_it_sends_nothing_old(site, right, 
     assert (site.work(right).status, site.pacs.files) == ("shadow", {})
     actions.resend(site.store, site.settings, "1", "pacs")
     assert (site.work().status, len(site.srs)) == ("sent", 1)
-    assert states(site.work(right, called="RETINODE_IRD"))[-1] == {"pacs": "sent", "ehr": "shadow"}
+    assert states(site.work(changed(right, AccessionNumber="Z9")))[2] == {"pacs": "sent", "ehr": "shadow"}
     assert site.ehr.transactions == []
 
 

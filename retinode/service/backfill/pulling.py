@@ -7,13 +7,16 @@ from pathlib import Path
 from time import sleep
 from typing import TypeVar
 
+import structlog
 from rich.progress import Progress
 from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
 from retinode.identity import Patient
 from retinode.listener.retrieval import Retriever
 from retinode.service.backfill.finding import Query, Visit, find_visits
+from retinode.service.logs import describe
 from retinode.service.retries import retry_delay
 from retinode.service.visits import Holdings, Images
 from retinode.sheets import write_csv
@@ -27,6 +30,8 @@ Use = Callable[[Visit, Patient, Sequence[Images]], Cells]
 COLUMNS = ("patient_id", "issuer", "date", "study_uids", "status", "reason")
 TRIES = 5
 POLL_SECONDS = 0.5
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,11 @@ class Puller:
             if isinstance(error, PassingFaultError):  # one bad study is passed over, but an outage stops here
                 self.retriever.find(patient_id=visit.patient.id)
             return {"status": "failed", "reason": str(error)}
+        except (OSError, OperationalError) as error:
+            raise PassingFaultError(f"The disk or database failed ({describe(error)}).") from None
+        except Exception as error:  # the visit's boundary: a resumed run would stop here again
+            log.exception("backfill of a visit failed")
+            return {"status": "failed", "reason": f"It failed with {describe(error)}; the log says where."}
 
     def _held(self, visit: Visit) -> tuple[Patient, list[Images]]:
         holdings = Holdings(self.retriever.settings, self.retriever.store)
