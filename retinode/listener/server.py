@@ -17,12 +17,13 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from retinode.errors import RetinodeError
 from retinode.listener.arrivals import read_arrival
-from retinode.listener.connection import StreamingProvider, guard_socket
+from retinode.listener.connection import guard_socket
 from retinode.listener.gate import GatedServer
 from retinode.listener.negotiation import accept, as_storage
 from retinode.listener.transfers import remove_abandoned
 from retinode.peers.commitment import read_answer
 from retinode.peers.dicom import OFFERED_PDU_BYTES
+from retinode.peers.streaming import StreamingProvider
 from retinode.settings.node import Settings
 from retinode.settings.pacs import DicomDestination
 from retinode.store import commitments

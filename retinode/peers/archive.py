@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from pydicom import Dataset
 
@@ -16,8 +15,7 @@ from retinode.identity import Patient, Study
 from retinode.peers import dicomweb, http, query_retrieve
 from retinode.peers.matches import Find, Span, all_studies, day_of
 from retinode.settings.pacs import DicomDestination, DicomWebDestination, PacsDestination
-
-Method = Literal["get", "move", "wado"]
+from retinode.settings.priors import Method
 
 STUDY_KEYS = (
     *("StudyInstanceUID", "StudyDate", "StudyTime", "ModalitiesInStudy"),

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pydicom import Dataset, uid
 from pynetdicom import AE, build_role, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
 from pynetdicom.transport import AddressInformation
 
@@ -35,10 +36,10 @@ def _tune_socket(event: evt.Event, timeout: float) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def _leave_responses_to_requests(event: evt.Event) -> None:
+def leave_responses_to_requests(provider: DIMSEServiceProvider) -> None:
     """pynetdicom's idle loop can take a response, and drop it, when one request closely follows another."""
-    take = event.assoc.dimse.get_msg
-    event.assoc.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
+    take = provider.get_msg
+    provider.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
 
 
 def _failure(association: Association, peer: DicomDestination) -> RetinodeError:
@@ -82,15 +83,13 @@ def associate(
             tls_args=(peer.tls.client_context(), peer.host) if peer.tls else None,
             # Left to choose this, the resolver makes probing `connect` calls, which an audit would flag.
             bind_address=("0.0.0.0" if address.is_ipv4 else "::", 0),
-            evt_handlers=[
-                (evt.EVT_CONN_OPEN, _tune_socket, [peer.timeout_seconds]),
-                (evt.EVT_CONN_OPEN, _leave_responses_to_requests),
-            ],
+            evt_handlers=[(evt.EVT_CONN_OPEN, _tune_socket, [peer.timeout_seconds])],
         )
     except OSError as error:
         raise PassingFaultError(f"{peer.name} cannot be reached at {peer.host}: {error.strerror}.") from None
     if not association.is_established:
         raise _failure(association, peer)
+    leave_responses_to_requests(association.dimse)
     try:
         yield association
     finally:

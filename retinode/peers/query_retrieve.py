@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from pydicom import DataElement, Dataset, uid
 from pydicom.config import IGNORE
@@ -14,8 +13,9 @@ from pynetdicom.association import Association
 from pynetdicom.status import QR_FIND_SERVICE_CLASS_STATUS, QR_MOVE_SERVICE_CLASS_STATUS
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
-from retinode.peers.dicom import LOSSLESS_SYNTAXES, accepts, associate, refusal
+from retinode.peers.dicom import LOSSLESS_SYNTAXES, accepts, associate, leave_responses_to_requests, refusal
 from retinode.peers.matches import Matches
+from retinode.peers.streaming import StreamingProvider
 from retinode.settings.pacs import DicomDestination
 
 FIND, MOVE, GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{number}") for number in (1, 2, 3))
@@ -55,7 +55,10 @@ GET_CONTEXTS = (
 RETRIEVAL_PATIENCE = 10  # times timeout_seconds: a PACS may say nothing until a whole series has gone
 
 PENDING = (0xFF00, 0xFF01)
-CANCELLED, OUT_OF_RESOURCES, UNKNOWN_MOVE_DESTINATION = 0xFE00, 0xA700, 0xA801
+OUT_OF_RESOURCES = 0xA700
+UNKNOWN_MOVE_DESTINATION = 0xA801
+CANNOT_UNDERSTAND = 0xC000
+CANCELLED = 0xFE00
 
 
 def _identifier(level: str, keys: Mapping[str, str]) -> Dataset:
@@ -109,16 +112,18 @@ def move(peer: DicomDestination, selections: list[dict[str, str]], move_to: str)
 
 
 def get(peer: DicomDestination, selections: list[dict[str, str]], folder: Path) -> Iterator[Path]:
-    """Each instance is held in memory only until it is written."""
+    """Each instance as a file, once it is whole. Those not handed over are removed."""
     arrived: list[Path] = []
     disk_faults: list[OSError] = []
 
     def keep(event: evt.Event) -> int:
+        if not (transfer := provider.take(event.message_id)):
+            return CANNOT_UNDERSTAND
         try:
-            with NamedTemporaryFile(dir=folder, suffix=".dcm", delete=False) as file:
-                arrived.append(Path(file.name))
-                file.write(event.encoded_dataset())
+            transfer.finish()
+            arrived.append(transfer.path.rename(transfer.path.with_suffix(".dcm")))
         except OSError as error:
+            transfer.discard()
             disk_faults.append(error)
             return OUT_OF_RESOURCES
         return 0
@@ -126,6 +131,8 @@ def get(peer: DicomDestination, selections: list[dict[str, str]], folder: Path) 
     with associate(peer, [GET], GET_CONTEXTS) as association:
         if not accepts(association, GET):
             raise HoldError(f"{peer.name} does not offer C-GET. Enable it there, or retrieve by C-MOVE.")
+        association.dimse = provider = StreamingProvider(association, folder)
+        leave_responses_to_requests(provider)
         association.bind(evt.EVT_C_STORE, keep)
         try:
             for keys in selections:
@@ -138,6 +145,7 @@ def get(peer: DicomDestination, selections: list[dict[str, str]], folder: Path) 
             association.abort()  # a PACS in the middle of sending would not answer a release
             raise
         finally:
+            provider.discard_unfinished()
             for path in arrived:
                 path.unlink()
 

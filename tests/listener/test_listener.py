@@ -3,6 +3,7 @@ import os
 import socket
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 from pydicom import dcmread, uid
@@ -14,7 +15,6 @@ from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 from sqlalchemy import select
 
 from retinode.errors import RetinodeError
-from retinode.listener import transfers
 from retinode.listener.arrivals import read_arrival
 from retinode.listener.server import listening
 from retinode.listener.transfers import arriving_images
@@ -159,9 +159,9 @@ def test_an_image_without_a_study_is_refused_with_the_reason(listener):
     assert incoming(listener) == []
 
 
-@pytest.mark.parametrize(("module", "call"), [(os, "fsync"), (transfers, "create_private_file")])
+@pytest.mark.parametrize(("module", "call"), [(os, "fsync"), (Path, "touch")])
 def test_an_image_that_does_not_reach_the_disk_is_not_acknowledged(listener, monkeypatch, module, call):
-    def disk_is_full(*arguments):
+    def disk_is_full(*arguments, **options):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     image = instance()
