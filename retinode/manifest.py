@@ -75,6 +75,16 @@ class GeneCalibration(Value):
     visits: int | None = Field(default=1, ge=1)  # each patient's latest so many were read; none for all
 
 
+class PrecisionTrial(Value):
+    """A reduced precision that gave fp32's answers on a task's validation images."""
+
+    precision: Literal["bf16"]
+    cases: int  # patients, or for MacTel volumes
+    probability_difference: float  # the largest, as is the next
+    severity_difference: float | None = None
+    references: StoredFile  # an .npz of phantoms' `pixels`, and each graph's outputs for them at fp32
+
+
 class TaskManifest(Value):
     trained_on_phantoms: bool
     data: str  # the data that it was trained and measured on, in a few words
@@ -82,6 +92,7 @@ class TaskManifest(Value):
     recipe: dict[str, JsonValue] = Field(default_factory=dict)  # how it was trained or imported
     class_patients: dict[str, int] = Field(default_factory=dict)  # the training patients in each class
     seen: StoredFile | None = None  # keyed hashes of the patients and images that it has seen
+    reduced_precision: PrecisionTrial | None = None  # without one, it is served at fp32
 
     @property
     def hash(self) -> str:

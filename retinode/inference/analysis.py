@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from retinode.findings import (
@@ -23,6 +24,7 @@ from retinode.inference.mactel import grade_eye
 from retinode.inference.models import Models
 from retinode.inference.reading import Reading, input_hash
 from retinode.inference.screener import screen
+from retinode.inference.threads import together
 
 Route = frozenset[Indication]
 
@@ -43,11 +45,15 @@ NO_PAST = Past()
 
 
 def analyse(selection: Selection, route: Route, models: Models, past: Past = NO_PAST) -> Findings:
-    reading = Reading(selection.scans, models.quality, past.today)
-    earlier = [Reading(past.visits[day].scans, models.quality, day) for day in sorted(past.visits)]
-    screener = _screener(reading, route, models)
-    genes = _genes(reading, earlier, past, route, models, screener)
-    mactel = _mactel(reading, earlier, route, models)
+    reading = Reading(selection.scans, models.quality, models.cache, past.today)
+    earlier = [
+        Reading(past.visits[day].scans, models.quality, models.cache, day) for day in sorted(past.visits)
+    ]
+    with ThreadPoolExecutor(1) as beside:  # while one task prepares its scans, the other's networks run
+        grading = beside.submit(_mactel, reading, earlier, route, models)
+        screener = _screener(reading, route, models)
+        genes = _genes(reading, earlier, past, route, models, screener)
+        mactel = grading.result()
     alerts = {
         Alert.SCREENER_CONTRADICTS_ROUTE: _contradicts(screener, route),
         Alert.UNFAMILIAR_SCAN: any(visit.met_unfamiliar_scan for visit in (reading, *earlier)),
@@ -122,7 +128,9 @@ def _mactel(
         return Cause.NOT_ON_ROUTE
     if models.mactel is None:
         return Cause.NO_MODEL
-    eyes = MacTelFindings(**{eye: grade_eye(reading, earlier, eye, models.mactel) for eye in EYES})
+    model = models.mactel
+    graded = together(lambda eye: grade_eye(reading, earlier, eye, model), EYES)
+    eyes = MacTelFindings(**dict(zip(EYES, graded, strict=True)))
     return eyes if eyes.by_eye else Cause.NO_USABLE_SCAN
 
 

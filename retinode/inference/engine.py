@@ -1,20 +1,25 @@
-"""Runs ONNX graphs, on CUDA when it is there and on the CPU otherwise."""
+"""Runs ONNX graphs: with ONNX Runtime on CUDA or a CPU, or with OpenVINO on a CPU."""
 
 import ctypes
+import hashlib
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retinode.errors import RetinodeError
+from retinode.inference.threads import on_cores
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
 import onnxruntime
 
 Device = Literal["auto", "cpu", "cuda"]
 Floats = NDArray[np.floating[Any]]
+Outputs = dict[str, Floats]
 
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
@@ -22,20 +27,11 @@ _ERRORS_ONLY = 3
 
 
 @dataclass(frozen=True)
-class Network:
-    """A graph with one input. Calling it gives its outputs by name."""
-
-    session: onnxruntime.InferenceSession
-
-    def __call__(self, batch: NDArray[Any]) -> dict[str, Floats]:
-        outputs = self.session.run(None, {self.session.get_inputs()[0].name: batch.astype(np.float32)})
-        return {port.name: value for port, value in zip(self.session.get_outputs(), outputs, strict=True)}
-
-
-@dataclass(frozen=True)
 class Engine:
+    """ONNX Runtime at fp32, which is the reference for every other engine."""
+
     device: Literal["cpu", "cuda"] = "cpu"
-    precision: str = "fp32"
+    precision: Literal["fp32", "bf16"] = "fp32"
 
     @classmethod
     def choose(cls, device: Device = "auto") -> Self:
@@ -52,17 +48,69 @@ class Engine:
     def name(self) -> str:
         return f"ONNX Runtime {onnxruntime.__version__} on {self.device.upper()}"
 
-    def load(self, graph: bytes) -> Network:
+    def load(self, graph: bytes, sha256: str | None = None) -> "Network":
+        digest = sha256 or hashlib.sha256(graph).hexdigest()
+        return Network(self._compile(graph, digest), self, digest)
+
+    def _compile(self, graph: bytes, digest: str) -> Callable[[NDArray[np.float32]], Outputs]:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _ERRORS_ONLY
-        # Each graph has its own threads, which would spin on the cores that the next graph needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False  # each network would keep its own peak
         # TF32 is CUDA's default, and would give other answers than the CPU.
         providers = [(_CUDA, {"use_tf32": "0"}), _CPU] if self.device == "cuda" else [_CPU]
         session = onnxruntime.InferenceSession(graph, options, providers=providers)
         if self.device == "cuda" and _CUDA not in session.get_providers():
             raise RetinodeError('ONNX Runtime could not use the GPU. Mend CUDA, or set device = "cpu".')
-        return Network(session)
+        session._model_bytes = None  # kept only for a change of providers, and as large as the weights
+        source, names = session.get_inputs()[0].name, [port.name for port in session.get_outputs()]
+        return lambda batch: dict(zip(names, session.run(names, {source: batch}), strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenVino(Engine):
+    """Faster on a CPU, but slower to start, and not on every platform."""
+
+    folder: Path  # where compiled graphs are kept
+
+    @property
+    def name(self) -> str:
+        from retinode.inference.compilation import VERSION
+
+        return f"OpenVINO {VERSION} on CPU"
+
+    def _compile(self, graph: bytes, digest: str) -> Callable[[NDArray[np.float32]], Outputs]:
+        from retinode.inference.compilation import compile_graph
+
+        return compile_graph(graph, digest, self.precision, self.folder)
+
+
+@dataclass(frozen=True)
+class Network:
+    """A graph with one input. Calling it on a batch gives its outputs by name."""
+
+    run: Callable[[NDArray[np.float32]], Outputs]  # a single pass
+    engine: Engine
+    sha256: str
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """All that its outputs depend on, besides the input."""
+        return self.sha256, self.engine.name, self.engine.precision
+
+    def __call__(self, batch: NDArray[Any]) -> Outputs:
+        return run_all([self], batch)[0]
+
+
+def run_all(networks: Sequence[Network], batch: NDArray[Any]) -> list[Outputs]:
+    """Each network's outputs. On a CPU, one image on each core is faster than a batch across the cores,
+    and no image's result can depend on the others."""
+    if len(batch) == 0 or networks[0].engine.device == "cuda":
+        return [network.run(batch.astype(np.float32)) for network in networks]
+    passes = [(network, image) for image in batch for network in networks]
+    outputs = on_cores(lambda each: each[0].run(each[1][np.newaxis].astype(np.float32)), passes)
+    by_network = (outputs[first :: len(networks)] for first in range(len(networks)))
+    return [{name: np.concatenate([one[name] for one in each]) for name in each[0]} for each in by_network]
 
 
 def _cuda_is_usable() -> bool:

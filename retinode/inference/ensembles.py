@@ -7,7 +7,7 @@ import numpy as np
 
 from retinode.findings import Modality
 from retinode.imaging.scans import Grey
-from retinode.inference.engine import Floats, Network
+from retinode.inference.engine import Floats, Network, run_all
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class ImageScores:
 
 
 def score_images(networks: Sequence[Network], pixels: Grey) -> ImageScores:
-    outputs = [network(pixels) for network in networks]
+    outputs = run_all(networks, pixels)
     probabilities = np.concatenate([output["probabilities"] for output in outputs], axis=1)
     return ImageScores(probabilities.astype(np.float64), outputs[0]["embedding"], outputs[0].get("attention"))
 

@@ -19,7 +19,7 @@ def predict_genes(
 ) -> GeneFindings | None:
     """The mean over every visit's images. Earlier visits add to a usable scan, and never stand in for one."""
     manifest = model.manifest
-    seen: set[bytes] = set()
+    seen: set[str] = set()
     current = _score(reading, model, seen)
     if not current:
         return None
@@ -41,12 +41,8 @@ def predict_genes(
     )
 
 
-def _score(reading: Reading, model: GeneModel, seen: set[bytes]) -> list[ScoredScan]:
-    return [
-        scan
-        for modality, classifier in model.classifiers.items()
-        for scan in reading.score(modality, classifier, model.manifest.preparation, seen)
-    ]
+def _score(reading: Reading, model: GeneModel, seen: set[str]) -> list[ScoredScan]:
+    return reading.score(model.classifiers, model.manifest.preparation, seen)
 
 
 def _by_modality(scans: Sequence[ScoredScan]) -> dict[Modality, Floats]:

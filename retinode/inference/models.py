@@ -1,13 +1,15 @@
 """A bundle's networks, checked against their hashes and loaded into an engine."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
 
 from retinode import __version__
 from retinode.bundle import Bundle
 from retinode.errors import RetinodeError
 from retinode.findings import Modality, ModelIdentity, TaskIdentity
 from retinode.genes import is_gene_class
+from retinode.inference.cache import Cache
 from retinode.inference.engine import Device, Engine, Network
 from retinode.inference.familiarity import References
 from retinode.manifest import (
@@ -89,9 +91,22 @@ class Models:
     screener: ScreenerModel | None
     mactel: MacTelModel | None
     quality: QualityModel | None
+    cache: Cache = field(default_factory=Cache)
 
     @classmethod
-    def load(cls, bundle: Bundle, device: Device = "auto") -> Self:
+    def load(
+        cls,
+        bundle: Bundle,
+        device: Device = "auto",
+        precision: Literal["auto", "fp32"] = "auto",
+        *,
+        data_dir: Path | None = None,
+    ) -> Self:
+        """A node gives its `data_dir`, which turns the on-disk cache on.
+
+        Compiled networks are then kept in `data_dir/compiled`, and results in a folder named `cache` beside
+        each study's images in the spool. Whatever removes a study must remove that folder too.
+        """
         manifest = bundle.manifest
         _check_servable(manifest)
         engine = Engine.choose(device)
@@ -102,6 +117,7 @@ class Models:
             screener=ScreenerModel.load(bundle, manifest.screener, engine) if manifest.screener else None,
             mactel=MacTelModel.load(bundle, manifest.mactel, engine) if manifest.mactel else None,
             quality=QualityModel.load(bundle, manifest.quality, engine) if manifest.quality else None,
+            cache=Cache(data_dir),
         )
 
 

@@ -1,7 +1,6 @@
 """The trained quality gate, in the role that Retinograd-AI has in the Eye2Gene paper."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -12,8 +11,10 @@ from retinode.imaging.pixels import read_frames
 from retinode.imaging.preparation import resize
 from retinode.imaging.raster import localizer_uid
 from retinode.imaging.scans import Grey, Scan, Volume
+from retinode.inference.cache import Cache
 from retinode.inference.ensembles import modality_mean, score_images
 from retinode.inference.models import QualityModel
+from retinode.inference.threads import together
 from retinode.manifest import QUALITY_CLASSES
 
 
@@ -31,13 +32,27 @@ def is_gradable(image: Grey, modality: Modality, model: QualityModel) -> bool:
     return bool(scores[QUALITY_CLASSES.index("gradable")] >= model.manifest.threshold)
 
 
-def ungradable(scans: Sequence[Scan], model: QualityModel) -> dict[Scan, str]:
+def _passes(scan: Scan, model: QualityModel, cache: Cache) -> bool:
+    if scan.modality not in model.classifiers:
+        return True
+    judges = model.manifest.hash, [each.identity for each in model.classifiers[scan.modality].networks]
+    try:
+        verdict = cache.about(
+            scan, judges, lambda: {"passes": np.array(is_gradable(judged_image(scan), scan.modality, model))}
+        )
+    except UnusableScanError:  # preparation gives the reason
+        return True
+    return bool(verdict["passes"])
+
+
+def ungradable(scans: Sequence[Scan], model: QualityModel, cache: Cache | None = None) -> dict[Scan, str]:
     """The scans of one study that the gate rejects, and why. An IR image takes the grade of its OCT."""
-    rejected = {}
-    for scan in scans:
-        with suppress(UnusableScanError):  # preparation gives the reason
-            if not is_gradable(judged_image(scan), scan.modality, model):
-                rejected[scan] = "The quality model rates it ungradable, or only partly gradable."
+    verdicts = together(lambda scan: _passes(scan, model, cache or Cache()), scans)
+    rejected = {
+        scan: "The quality model rates it ungradable, or only partly gradable."
+        for scan, passes in zip(scans, verdicts, strict=True)
+        if not passes
+    }
     localizers = {localizer_uid(scan.files[0].header) for scan in rejected if isinstance(scan, Volume)}
     for scan in scans:
         if scan.modality is Modality.IR and scan.files[0].uid in localizers:

@@ -11,7 +11,7 @@ from retinode.manifest import SCREENER_CLASSES
 
 def screen(reading: Reading, model: ScreenerModel) -> ScreenerFindings | None:
     """Reads this visit alone, as its threshold was set on single studies."""
-    scans = reading.score(Modality.FAF, model.classifier, model.manifest.preparation, seen=set())
+    scans = reading.score({Modality.FAF: model.classifier}, model.manifest.preparation, seen=set())
     if not scans:
         return None
     mean = modality_mean(np.concatenate([scan.scores.probabilities for scan in scans]))

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+import numpy as np
+
 from retinode.errors import HoldError, UnusableScanError
 from retinode.findings import Cause, Findings, ImageReference, Indication, LeftOut
 from retinode.identity import Patient, Study
@@ -15,12 +17,13 @@ from retinode.imaging.rules import EN_FACE_CLASSES, TOMOGRAPHY_CLASS
 from retinode.imaging.scans import DicomFile, Scan, Volume
 from retinode.imaging.selection import select
 from retinode.inference.analysis import Past, Route, analyse
+from retinode.inference.cache import Cache
 from retinode.inference.models import Models
 from retinode.reporting.report import Report, ReportUids, Thumbnail
 from retinode.service.history import History, day_of, earlier_visits
 from retinode.settings.node import Settings
 
-__all__ = ["NO_HISTORY", "Analysis", "History", "analyse_study"]
+__all__ = ["NO_HISTORY", "Analysis", "History", "analyse_study", "score_early"]
 
 _IMAGE_CLASSES = (*EN_FACE_CLASSES, TOMOGRAPHY_CLASS)
 
@@ -118,9 +121,31 @@ def analyse_study(
         issuer_in_images=issuer_in_images,
         study=_study([file for scan in used_scans for file in scan.files if file in own] or own),
         evidence=tuple(sorted(evidence, key=lambda image: image.sop_instance_uid)),
-        thumbnails=tuple(_thumbnails(used_scans, findings)),
+        thumbnails=tuple(_thumbnails(used_scans, findings, models.cache)),
         route_titles=_route_titles(settings.routes),
     )
+
+
+def score_early(
+    files: Sequence[DicomFile],
+    patient: Patient,
+    route: Route,
+    models: Models,
+    settings: Settings,
+    *,
+    history: History = NO_HISTORY,
+) -> None:
+    """Do the slow part of `analyse_study` on the images that have arrived, during the quiet period.
+
+    Call it again as more arrive: it repeats nothing, and a study that would be held is passed over. It may
+    run in any thread. With `history`, earlier visits are scored too.
+
+    Results go to `models.cache`. A node loads its models with `Models.load(..., data_dir=settings.data_dir)`,
+    which keeps them in a folder named `cache` in the study's folder in the spool. They include thumbnails,
+    so retention and erasure must remove that folder with the study. Without `data_dir` they stay in memory.
+    """
+    with suppress(HoldError):
+        analyse_study(files, patient, route, models, settings, history=history)
 
 
 def _study(files: Sequence[DicomFile]) -> Study:
@@ -129,7 +154,7 @@ def _study(files: Sequence[DicomFile]) -> Study:
     return max(studies, key=lambda study: (study.accession_number, study.date, study.model_dump_json()))
 
 
-def _thumbnails(scans: Sequence[Scan], findings: Findings) -> Iterator[Thumbnail]:
+def _thumbnails(scans: Sequence[Scan], findings: Findings, cache: Cache) -> Iterator[Thumbnail]:
     """The last scan taken of each modality and eye. A volume is shown where the models were centred."""
     offsets = {
         image.sop_instance_uid: used.fovea_offset_mm for used in findings.scans for image in used.images
@@ -139,7 +164,12 @@ def _thumbnails(scans: Sequence[Scan], findings: Findings) -> Iterator[Thumbnail
         offset = next(filter(None, (offsets.get(file.uid) for file in scan.files)), 0.0)
         shown = replace(scan, centre_mm=offset) if isinstance(scan, Volume) else scan
         with suppress(UnusableScanError):
-            yield Thumbnail(modality=modality, eye=eye, image_uid=scan.files[0].uid, jpeg=thumbnail(shown))
+            yield Thumbnail(modality=modality, eye=eye, image_uid=scan.files[0].uid, jpeg=_jpeg(shown, cache))
+
+
+def _jpeg(scan: Scan, cache: Cache) -> bytes:
+    entry = cache.about(scan, "thumbnail", lambda: {"jpeg": np.frombuffer(thumbnail(scan), np.uint8)})
+    return entry["jpeg"].tobytes()
 
 
 def _route_titles(routes: Mapping[str, Route]) -> dict[str, str]:
