@@ -4,7 +4,7 @@ import errno
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,6 +28,7 @@ INDEX = "index.json"
 
 
 def send(destination: FolderDestination, outgoing: Outgoing) -> None:
+    outgoing.set_in_doubt(outgoing.in_doubt)  # if it fails before the rename, it adds nothing to withdraw
     report = outgoing.report
     with _available(destination) as root:
         folder = root / _name(report)
@@ -51,8 +52,11 @@ def send(destination: FolderDestination, outgoing: Outgoing) -> None:
             "replaces": outgoing.replaces and _name(outgoing.replaces),
             "files": list(files),
         }
-        _stage(folder, files | _index(report, about))
-        outgoing.set_in_doubt(True)
+        with ExitStack() as on_failure:  # no retry may come to clear the patient's files away
+            on_failure.callback(shutil.rmtree, _staging(folder), ignore_errors=True)
+            _stage(folder, files | _index(report, about))
+            outgoing.set_in_doubt(True)
+            on_failure.pop_all()
         _publish(folder)
 
 

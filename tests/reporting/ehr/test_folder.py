@@ -86,6 +86,7 @@ def test_a_failed_write_shows_nothing_and_a_retry_leaves_nothing_behind(
         with pytest.raises(kind, match=os.strerror(number)):
             delivery.attempt(share)
     assert visible(share) == []
+    assert any(share.path.iterdir()) == delivery.in_doubt
     delivery.attempt(share)
     assert len(list(share.path.iterdir())) == len(visible(share)) == 1
 
