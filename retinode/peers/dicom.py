@@ -9,7 +9,13 @@ from pydicom import Dataset, uid
 from pynetdicom import AE, build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
-from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
+from pynetdicom.status import (
+    GENERAL_STATUS,
+    STATUS_SUCCESS,
+    STATUS_WARNING,
+    STORAGE_SERVICE_CLASS_STATUS,
+    code_to_category,
+)
 from pynetdicom.transport import AddressInformation
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
@@ -123,6 +129,14 @@ def refusal(status: int, meaning: str, action: str) -> RetinodeError:
     """The peer's own error comment may name the patient, so is never shown."""
     fault = PassingFaultError if status in PASSING_STATUSES else HoldError
     return fault(f"{action} with status 0x{status:04X} ({meaning or 'unknown'}).")
+
+
+def echo(peer: DicomDestination, association: Association) -> None:
+    status = association.send_c_echo().get("Status") if association.is_established else None
+    if status is None:
+        raise PassingFaultError(f"{peer.name} gave no answer to C-ECHO.")
+    if status:
+        raise refusal(status, GENERAL_STATUS.get(status, ("", ""))[1], f"{peer.name} answered C-ECHO")
 
 
 def check_stored(status: int, instance: Dataset) -> None:

@@ -49,7 +49,8 @@ def search_page(peer: HttpPeer, path: str, parameters: Mapping[str, object]) -> 
 
 def _decodes_queries(peer: HttpPeer) -> bool:
     """Some builds of Orthanc take percent-encoding literally, so match nothing. They refuse this limit."""
-    return peer.request("GET", "studies?StudyInstanceUID=2.999&limit=%31", headers=DICOM_JSON).succeeded
+    answer = peer.request("GET", "studies?StudyInstanceUID=2.999&limit=%31", headers=DICOM_JSON)
+    return answer.status != HTTPStatus.BAD_REQUEST
 
 
 def search(peer: HttpPeer, level: str, keys: Mapping[str, str]) -> Matches:

@@ -16,6 +16,7 @@ from pydicom.uid import (
 from pynetdicom import evt
 
 from retinode.errors import HoldError, PassingFaultError
+from retinode.peers.dicom import VERIFICATION
 from retinode.reporting.delivery import deliver, probe, retract
 from retinode.reporting.render import render
 from retinode.reporting.report import Format, Outgoing
@@ -205,4 +206,12 @@ def test_a_probe_names_what_to_fix_and_stores_nothing():
             probe(destination.model_copy(update={"storage_commitment": True}))
     assert received == []
     with pytest.raises(PassingFaultError, match="Check host and port"):
+        probe(destination)
+
+
+def test_a_probe_heeds_the_answer_to_its_echo():
+    with (
+        scripted_dicom([VERIFICATION, SR, PDF], {evt.EVT_C_ECHO: lambda _: 0x0122}) as destination,
+        pytest.raises(HoldError, match="C-ECHO with status 0x0122"),
+    ):
         probe(destination)

@@ -92,6 +92,9 @@ def test_orthanc_commits_through_the_listener_and_not_to_what_it_dropped(tmp_pat
         with pytest.raises(HoldError, match="would not commit"):
             deliver(both, outgoing)
         deliver(pdf, outgoing)
+        pacs.http.delete(f"/instances/{pacs.get('/instances').json()[0]}").raise_for_status()
+        deliver(pdf, outgoing)  # a resend
+        assert [each.SOPInstanceUID for each in pacs.instances()] == [REPORT.uids.pdf]
         retract(pdf, outgoing)
     answers = sorted(path.suffix for path in (listener.store.spool.root / "commitments").iterdir())
     assert answers == [".committed", ".committed", ".failed"]

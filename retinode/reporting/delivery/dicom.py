@@ -6,7 +6,7 @@ from pydicom import Dataset
 
 from retinode.errors import HoldError, PassingFaultError
 from retinode.peers.commitment import STORAGE_COMMITMENT, request_commitment
-from retinode.peers.dicom import VERIFICATION, accepts, associate, check_tls, store
+from retinode.peers.dicom import VERIFICATION, accepts, associate, check_tls, echo, store
 from retinode.peers.query_retrieve import FIND
 from retinode.reporting.delivery import objects
 from retinode.reporting.report import Outgoing, derive_uid
@@ -30,6 +30,8 @@ def probe(destination: DicomDestination) -> None:
     check_tls(destination)
     try:
         with associate(destination, [VERIFICATION, *needed]) as association:
+            if accepts(association, VERIFICATION):
+                echo(destination, association)
             refused = [sop_class.name for sop_class in needed if not accepts(association, sop_class)]
     except PassingFaultError as fault:
         doubt = "it trusts tls.certificate_file" if destination.tls else "it does not expect TLS"
@@ -42,16 +44,17 @@ def probe(destination: DicomDestination) -> None:
 
 
 def _deliver(destination: DicomDestination, files: Mapping[str, bytes], outcomes: Outcomes) -> None:
+    """The objects are stored even if the PACS has committed to them, since a person may ask for a resend."""
+    if not files:
+        return
     instances = [objects.decoded(file) for file in files.values()]
     classes = [instance.SOPClassUID for instance in instances]
     transaction_uid = _transaction(destination, instances, outcomes) if destination.storage_commitment else ""
-    if not files or (transaction_uid and outcomes(transaction_uid)):
-        return
     with associate(
         destination, [*classes, STORAGE_COMMITMENT] if transaction_uid else classes
     ) as association:
         objects.store_each(destination.name, files, lambda file: store(association, objects.decoded(file)))
-        if not transaction_uid:
+        if not transaction_uid or outcomes(transaction_uid):
             return
         committed = request_commitment(destination, association, transaction_uid, instances, outcomes)
     if committed is None:
