@@ -54,8 +54,7 @@ def operating_point(cases: Cases) -> Part:
         return Part("Operating point", [table, page.text("Curves need cases of both classes.")])
 
     def draw(axes: Axes) -> None:
-        for has, name in enumerate(cases.classes):
-            axes.hist(scores[truth == has], np.linspace(0, 1, 26).tolist(), alpha=0.6, label=name)
+        axes.hist([scores[~truth], scores[truth]], np.linspace(0, 1, 21).tolist(), label=cases.classes)
         axes.vlines(np.unique(_threshold_of(cases)), *axes.get_ylim(), "black", ":", label="threshold")
         axes.set(xlabel="score", ylabel="cases")
         axes.legend()

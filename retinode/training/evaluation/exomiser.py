@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from retinode.sheets import Row, Sheet, read_sheet
 from retinode.training.cohort.labels import LabelError, gene_symbol
 
 _SCORE = "exomiser_gene_combined_score"
+_LAST_RANK = 1_000_000
 _DOUBT = 0.05  # of the probability is spread evenly, so that a score near zero cannot bury a gene
 
 
@@ -41,10 +41,11 @@ def current_name(text: str) -> str:
 def rank_in(sheet: Sheet, row: Row, otherwise: int) -> int:
     if "rank" not in sheet.columns:
         return otherwise
-    if not re.fullmatch(r"0*[1-9]\d{0,5}", row["rank"]):
-        sheet.complain(row.number, f"rank {row['rank']!r} is not a whole number from 1.")
-        return otherwise
-    return int(row["rank"])
+    with suppress(ValueError):
+        if 1 <= (rank := float(row["rank"])) <= _LAST_RANK and rank.is_integer():
+            return int(rank)
+    sheet.complain(row.number, f"rank {row['rank']!r} is not a whole number from 1.")
+    return otherwise
 
 
 def read_exomiser(path: Path) -> list[Candidate]:

@@ -25,7 +25,7 @@ def roc_plot(lines: Outcomes, caption: str, point: tuple[float, float] | None = 
         for name, (truth, scores) in lines.items():
             axes.plot(*roc_curve(truth, scores)[:2], **_line_style(name, len(lines)))
         if point:
-            axes.plot(*point, "o", color=COLOURS[1], label="operating point")
+            axes.plot(*point, "o", color="black", label="operating point")
         _legend(axes, "lower right")
 
     return plot(draw, caption)

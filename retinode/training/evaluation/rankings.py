@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import ranksums, wilcoxon
 
 from retinode.errors import RetinodeError
+from retinode.genes import GENES
 from retinode.sheets import Row, Sheet, read_sheet
 from retinode.training.cohort.listing import ALIASES, same_id
 from retinode.training.evaluation import page
@@ -114,6 +115,7 @@ def _compare(everyone: Cases, ranking: Ranking, key: str) -> list[Block | Table]
         f"beyond place {ranking.depth} or not named counts as place {beyond}."
     )
     return [
+        *_strange_names(cases, ranking),
         Table(key, "", rows, caption),
         Table(
             f"{key}_tests",
@@ -123,3 +125,11 @@ def _compare(everyone: Cases, ranking: Ranking, key: str) -> list[Block | Table]
             "independent.",
         ),
     ]
+
+
+def _strange_names(cases: Cases, ranking: Ranking) -> list[Block]:
+    """A misspelt gene would count against the other ranking."""
+    known = {name.casefold() for name in (*GENES, *cases.classes)}
+    strange = sorted({gene.upper() for genes in ranking.ranks.values() for gene in genes.keys() - known})
+    words = f"{ranking.name} has {len(strange)} name(s) of no known retinal gene, which count as wrong"
+    return [page.caution(f"{words}, such as {', '.join(strange[:10])}.")] if strange else []

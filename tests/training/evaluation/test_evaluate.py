@@ -45,6 +45,7 @@ def evaluated(clinic, retinode, write_rows, tmp_path_factory):
     ranking = [{"patient_id": f"p{seed}", "Gene 1": "STGD1", "Gene 2": "chm"} for seed in range(70)]
     retinode("calibrate", bundle.folder, cohort, "--task", "genes", "--coverage", 0.9)
     before = (bundle.folder / "manifest.json").read_bytes()
+    ranking[1]["Gene 2"] = "ABC4A"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(embeddings, "FEWEST_IMAGES", 20)
         five = write_rows(folder / "two.csv", ranking)
@@ -100,6 +101,7 @@ def test_another_ranking_is_compared_only_as_deep_as_it_goes(evaluated):
     found = [row["p"] for row in metrics(evaluated)["ranking_1_tests"].values()]
 
     assert found == pytest.approx([ranksums(ours, theirs).pvalue, wilcoxon(ours, theirs).pvalue])
+    assert "count as wrong, such as ABC4A" in (evaluated / "evaluation.html").read_text()
 
 
 def test_the_page_stands_alone_keeps_text_as_text_and_names_nobody(evaluated):
