@@ -26,6 +26,7 @@ CHEW_GRADES = ("0", "1", "2", "3", "4", "5", "6")
 
 # Where a volume's B-scans are taken from: its middle, as in the papers, or its foveal pit if that is clear.
 Centring = Literal["raster", "fovea"]
+Precision = Literal["fp32", "bf16"]
 
 
 class StoredFile(Value):
@@ -78,11 +79,11 @@ class GeneCalibration(Value):
 class PrecisionTrial(Value):
     """A reduced precision that gave fp32's answers on a task's validation images."""
 
-    precision: Literal["bf16"]
-    cases: int  # patients, or for MacTel volumes
-    probability_difference: float  # the largest, as is the next
-    severity_difference: float | None = None
+    precision: Precision
+    patients: int
+    differences: dict[str, float]  # the largest, in `probability` and in `severity`
     references: StoredFile  # an .npz of phantoms' `pixels`, and each graph's outputs for them at fp32
+    tolerance: float  # how far a machine's outputs may lie from those, as a share of their length
 
 
 class TaskManifest(Value):
@@ -93,6 +94,11 @@ class TaskManifest(Value):
     class_patients: dict[str, int] = Field(default_factory=dict)  # the training patients in each class
     seen: StoredFile | None = None  # keyed hashes of the patients and images that it has seen
     reduced_precision: PrecisionTrial | None = None  # without one, it is served at fp32
+
+    @property
+    def graphs(self) -> list[StoredFile]:
+        """Those that read pixels, and so take the time."""
+        raise NotImplementedError
 
     @property
     def hash(self) -> str:
@@ -107,6 +113,10 @@ class GeneManifest(TaskManifest):
     ensembles: dict[Modality, Ensemble] = Field(min_length=1)
     calibrations: dict[str, GeneCalibration] = Field(default_factory=dict)  # keyed by `combination`
 
+    @property
+    def graphs(self) -> list[StoredFile]:
+        return _graphs(self.ensembles)
+
 
 class ScreenerManifest(TaskManifest):
     """Reads FAF, and scores SCREENER_CLASSES."""
@@ -115,6 +125,14 @@ class ScreenerManifest(TaskManifest):
     ensemble: Ensemble
     threshold: Probability
 
+    @property
+    def ensembles(self) -> dict[Modality, Ensemble]:
+        return {Modality.FAF: self.ensemble}
+
+    @property
+    def graphs(self) -> list[StoredFile]:
+        return _graphs(self.ensembles)
+
 
 class QualityManifest(TaskManifest):
     """Reads a FAF image or a volume's median B-scan, and scores QUALITY_CLASSES."""
@@ -122,6 +140,10 @@ class QualityManifest(TaskManifest):
     preparation: ImagePreparation
     ensembles: dict[Modality, Ensemble] = Field(min_length=1)
     threshold: Probability  # the least score of a gradable scan
+
+    @property
+    def graphs(self) -> list[StoredFile]:
+        return _graphs(self.ensembles)
 
 
 class Repeatability(Value):
@@ -139,6 +161,10 @@ class MacTelManifest(TaskManifest):
     scale: StoredFile
     familiarity: Familiarity | None = None
     repeatability: Repeatability | None = None
+
+    @property
+    def graphs(self) -> list[StoredFile]:
+        return [self.views]
 
 
 class Manifest(Value):
@@ -159,6 +185,10 @@ class Manifest(Value):
     @property
     def hash(self) -> str:
         return hashlib.sha256("".join(entry.hash for entry in self.tasks.values()).encode()).hexdigest()
+
+
+def _graphs(ensembles: dict[Modality, Ensemble]) -> list[StoredFile]:
+    return [graph for ensemble in ensembles.values() for graph in ensemble.graphs]
 
 
 def combination(modalities: Iterable[Modality]) -> str:

@@ -1,6 +1,7 @@
 """Graphs compiled by OpenVINO for this CPU, and kept on disk so that a second start is quick."""
 
 import hashlib
+import math
 import mmap
 import sys
 import tempfile
@@ -22,7 +23,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or impor
 import openvino  # noqa: E402
 
 VERSION = openvino.__version__.partition("-")[0]
-STREAMS = min(CORES, 4)  # images in one network at once. Each has its own buffers, and an ensemble has five
+MOST_STREAMS = 4  # images in one network at once, each with buffers of its own
 KEPT_UNUSED_SECONDS = 30 * 24 * 3600
 
 _core = cache(openvino.Core)
@@ -34,13 +35,14 @@ def has_bfloat16() -> bool:
 
 
 def compile_graph(
-    graph: bytes, digest: str, precision: str, folder: Path
+    graph: bytes, digest: str, precision: str, members: int, folder: Path
 ) -> Callable[[NDArray[np.float32]], dict[str, NDArray[Any]]]:
     """A function of one image, which runs on one core."""
+    streams = min(math.ceil(CORES / members), MOST_STREAMS)
     options = {
         "INFERENCE_PRECISION_HINT": {"fp32": "f32"}.get(precision, precision),
-        "NUM_STREAMS": STREAMS,
-        "INFERENCE_NUM_THREADS": STREAMS,
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": streams,
         "ENABLE_CPU_PINNING": False,  # every network would be pinned to the same few cores
     }
     processor = [
@@ -54,7 +56,7 @@ def compile_graph(
         log.warning("compiled networks cannot be kept", folder=str(folder), cause=error.strerror)
         compiled, mapped = _compile(graph, options), None
     idle: LifoQueue[openvino.InferRequest] = LifoQueue()
-    for _ in range(STREAMS):
+    for _ in range(streams):
         idle.put(compiled.create_infer_request())
 
     def run(image: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
@@ -108,4 +110,6 @@ def _import(path: Path, options: dict[str, Any]) -> tuple[openvino.CompiledModel
     compiled = _core().import_model(content, "CPU", options)
     if sys.platform == "linux":
         mapped.madvise(mmap.MADV_DONTNEED)
+        with suppress(OSError):  # a kernel without huge pages
+            mapped.madvise(mmap.MADV_NOHUGEPAGE)  # or each bias brings its neighbours back
     return compiled, mapped

@@ -4,7 +4,7 @@ import ctypes
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from retinode.errors import RetinodeError
 from retinode.inference.threads import on_cores
+from retinode.manifest import Precision
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
 import onnxruntime
@@ -20,6 +21,7 @@ import onnxruntime
 Device = Literal["auto", "cpu", "cuda"]
 Floats = NDArray[np.floating[Any]]
 Outputs = dict[str, Floats]
+Pass = Callable[[NDArray[np.float32]], Outputs]
 
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
@@ -31,7 +33,7 @@ class Engine:
     """ONNX Runtime at fp32, which is the reference for every other engine."""
 
     device: Literal["cpu", "cuda"] = "cpu"
-    precision: Literal["fp32", "bf16"] = "fp32"
+    precision: Precision = field(default="fp32", init=False)
 
     @classmethod
     def choose(cls, device: Device = "auto") -> Self:
@@ -48,11 +50,12 @@ class Engine:
     def name(self) -> str:
         return f"ONNX Runtime {onnxruntime.__version__} on {self.device.upper()}"
 
-    def load(self, graph: bytes, sha256: str | None = None) -> "Network":
+    def load(self, graph: bytes, sha256: str | None = None, members: int = 1) -> "Network":
+        """`members` is the size of its ensemble, whose networks share the cores."""
         digest = sha256 or hashlib.sha256(graph).hexdigest()
-        return Network(self._compile(graph, digest), self, digest)
+        return Network(self._compile(graph, digest, members), self, digest)
 
-    def _compile(self, graph: bytes, digest: str) -> Callable[[NDArray[np.float32]], Outputs]:
+    def _compile(self, graph: bytes, digest: str, members: int) -> Pass:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _ERRORS_ONLY
         options.intra_op_num_threads = 1
@@ -62,7 +65,8 @@ class Engine:
         session = onnxruntime.InferenceSession(graph, options, providers=providers)
         if self.device == "cuda" and _CUDA not in session.get_providers():
             raise RetinodeError('ONNX Runtime could not use the GPU. Mend CUDA, or set device = "cpu".')
-        session._model_bytes = None  # kept only for a change of providers, and as large as the weights
+        session.disable_fallback()
+        session._model_bytes = None  # kept only for that fallback, and as large as the weights
         source, names = session.get_inputs()[0].name, [port.name for port in session.get_outputs()]
         return lambda batch: dict(zip(names, session.run(names, {source: batch}), strict=True))
 
@@ -72,6 +76,7 @@ class OpenVino(Engine):
     """Faster on a CPU, but slower to start, and not on every platform."""
 
     folder: Path  # where compiled graphs are kept
+    precision: Precision = "fp32"
 
     @property
     def name(self) -> str:
@@ -79,17 +84,17 @@ class OpenVino(Engine):
 
         return f"OpenVINO {VERSION} on CPU"
 
-    def _compile(self, graph: bytes, digest: str) -> Callable[[NDArray[np.float32]], Outputs]:
+    def _compile(self, graph: bytes, digest: str, members: int) -> Pass:
         from retinode.inference.compilation import compile_graph
 
-        return compile_graph(graph, digest, self.precision, self.folder)
+        return compile_graph(graph, digest, self.precision, members, self.folder)
 
 
 @dataclass(frozen=True)
 class Network:
     """A graph with one input. Calling it on a batch gives its outputs by name."""
 
-    run: Callable[[NDArray[np.float32]], Outputs]  # a single pass
+    run: Pass
     engine: Engine
     sha256: str
 
