@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from retinode.imaging.scans import Grey
@@ -52,7 +53,7 @@ class FrozenBackbone:
     def with_heads(self, heads: LinearHeads) -> bytes:
         """An image classifier's graph, in which all members share the backbone's pass."""
         model = onnx.load_from_string(self.graph)
-        constants = {
+        constants: dict[str, NDArray[Any]] = {
             "heads/centre": np.asarray(heads.centre, np.float32),
             "heads/weights": heads.weights.reshape(len(heads.centre), -1).astype(np.float32),
             "heads/bias": heads.bias.ravel().astype(np.float32),

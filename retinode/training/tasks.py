@@ -1,33 +1,25 @@
-"""Training each task: fit, export, calibrate and measure, then put it in a bundle's folder."""
+"""Training the tasks that read single images: fit, export, calibrate, measure and put in a folder."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from retinode.bundle import add_file, set_task
+from retinode.bundle import set_task
 from retinode.findings import Modality, Task
-from retinode.inference.engine import Engine
-from retinode.inference.familiarity import fit_familiarity
 from retinode.manifest import (
     QUALITY_CLASSES,
     SCREENER_CLASSES,
-    Familiarity,
     GeneManifest,
-    MacTelManifest,
     QualityManifest,
     ScreenerManifest,
 )
-from retinode.training import calibration, performance, severity
+from retinode.training import calibration, performance
 from retinode.training.ensembles import EnsembleTrainer
 from retinode.training.examples import Examples, Indices, Origin, Split, patients_by_class
-from retinode.training.export import export_multi_view
-from retinode.training.fitting import fit
-from retinode.training.networks import multi_view_classifier
-from retinode.training.recipes import GeneRecipe, ImageRecipe, MacTelRecipe, Recipe
-from retinode.training.scoring import Scored, ScoredPatients, patient_scores, score_volumes
+from retinode.training.recipes import GeneRecipe, ImageRecipe
+from retinode.training.scoring import Scored, ScoredPatients, patient_scores
 
 GRADABLE = QUALITY_CLASSES.index("gradable")
 
@@ -130,49 +122,3 @@ def _provenance(
         "class_patients": {name: patients[label] for label, name in enumerate(classes)},
         "preparation": recipe.preparation,
     }
-
-
-def train_mactel(
-    folder: Path,
-    volumes: Split[Examples],
-    classes: tuple[str, ...],
-    recipe: MacTelRecipe,
-    origin: Origin,
-    seed: int,
-) -> None:
-    training = volumes.training
-    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        pooled = training.pooled(recipe.pooling, Path(scratch, "pooled"))
-        network = fit(multi_view_classifier, pooled, len(classes), recipe, seed, "mactel")
-    views, head = export_multi_view(network, recipe.pooling, training.pixels(0))
-    served = Engine().load(views), Engine().load(head)
-    scored = volumes.map(lambda each: score_volumes(*served, each))
-    embeddings = scored.training.embeddings
-    plane = severity.umap_plane(embeddings, recipe.umap_learning_rate)
-    scale = severity.scale_graph(embeddings, severity.along_fitted_line(plane, training.labels))
-    held_out = scored.calibration
-    severity.check_tracks_grades(scale, held_out.embeddings, held_out.labels, recipe.least_scale_correlation)
-    entry = MacTelManifest(
-        trained_on_phantoms=origin.phantoms,
-        data=origin.description,
-        performance=performance.mactel_figures(scored.test),
-        classes=classes,
-        preparation=recipe.preparation,
-        views=add_file(folder, "mactel-views.onnx", views),
-        head=add_file(folder, "mactel-head.onnx", head),
-        scale=add_file(folder, "mactel-scale.onnx", scale),
-        familiarity=_familiarity(folder, "mactel", scored, recipe),
-    )
-    set_task(folder, Task.MACTEL, entry)
-
-
-def _familiarity(folder: Path, name: str, scored: Split[Scored], recipe: Recipe) -> Familiarity:
-    training, held_out = scored.training, scored.calibration
-    return fit_familiarity(
-        folder,
-        name,
-        training.embeddings,
-        training.labels,
-        held_out.embeddings,
-        margin=recipe.familiarity_margin,
-    )

@@ -62,6 +62,7 @@ def test_a_folder_of_weights_is_found_beside_the_file(tmp_path):
         ),
         ('based_on = "small-cohort"\nepochs = 3', "leaves its backbone alone. Remove epochs"),
         ('based_on = "small-cohort"\nmembers = 1', "members must be 2 or more"),
+        ('based_on = "paper"\nweights = "b0"', "start from random weights"),
         ('based_on = "mine.toml"', "based_on itself"),
         ('based_on = "huge"', "no recipe huge. Name paper, small-cohort or a TOML file"),
         ("backbone = tiny", "is not TOML.*line 1"),

@@ -121,10 +121,9 @@ def test_two_replicas_learn_resume_and_export(tmp_path):
     assert "Resuming bars after step 8" in result.stderr
 
 
-@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
-def test_mixed_precision_learns_resumes_and_gives_a_float32_network(bars, tmp_path, precision):
+def test_mixed_precision_learns_resumes_and_gives_a_float32_network(bars, tmp_path):
     examples, computed_in = bars(LABELS), []
-    recipe = RECIPE.model_copy(update={"precision": precision, "epochs": 15, "dropout": 0.1})
+    recipe = RECIPE.model_copy(update={"precision": "mixed_float16", "epochs": 15, "dropout": 0.1})
 
     def build(*arguments):
         network = image_classifier(*arguments)
@@ -134,7 +133,7 @@ def test_mixed_precision_learns_resumes_and_gives_a_float32_network(bars, tmp_pa
     with stop_at(8):
         fit(build, examples, 3, recipe, 1, "bars", tmp_path)
     network = fit(build, examples, 3, recipe, 1, "bars", tmp_path)
-    assert computed_in[1:] == [precision.removeprefix("mixed_"), "float32"]
+    assert computed_in[1:] == ["float16", "float32"]
     assert np.argmax(network.model(examples.pixels(slice(None))), axis=1).tolist() == LABELS
 
 

@@ -90,6 +90,8 @@ class ImageRecipe(Recipe):
         fields = type(self).model_fields
         if self.heads and (idle := [key for key in _WHOLE_ONLY if getattr(self, key) != fields[key].default]):
             raise ValueError(f"A recipe with [heads] leaves its backbone alone. Remove {', '.join(idle)}")
+        if self.weights and not self.heads:
+            raise ValueError("Whole networks start from random weights. Pretrained ones need [heads]")
         if self.heads and self.members < 2:
             raise ValueError("Heads are cross-validated against each other, so members must be 2 or more")
         return self
