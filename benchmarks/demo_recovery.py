@@ -5,12 +5,10 @@ python benchmarks/demo_recovery.py [--bundle FOLDER] [--phantoms 50]
 
 import argparse
 import sys
-from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from scipy.stats import pearsonr, spearmanr
 
 from retinode.bundle import Bundle
 from retinode.findings import Alert, Findings, Indication
@@ -58,25 +56,14 @@ def main() -> None:
         "Planted grade in both eyes": grade,
         "Gene and grade together": gene & grade,
         "Screened as IRD": [found.screener.suggests_ird for _, found in studies],
+        "Planted gene in the set": [
+            planted.gene in found.genes.conformal_set.genes for planted, found in studies
+        ],
+        "Empty set": [not found.genes.conformal_set.genes for _, found in studies],
         "Flagged as unfamiliar": [Alert.UNFAMILIAR_SCAN in found.alerts for _, found in studies],
     }
     for name, hits in counts.items():
         print(f"{name:28}{sum(hits):3} of {len(hits)}")
-
-    # Right eyes only, since a phantom's two eyes share their severity.
-    hidden, served = zip(
-        *((planted.mactel_severity, found.mactel.R.severity) for planted, found in studies), strict=True
-    )
-    pairs = [
-        (first - second) * (first_served - second_served) > 0
-        for (first, first_served), (second, second_served) in combinations(
-            zip(hidden, served, strict=True), 2
-        )
-        if int(first) == int(second)
-    ]
-    print(f"Scale against hidden severity: Spearman {spearmanr(hidden, served)[0]:.3f}, ", end="")
-    print(f"Pearson {pearsonr(hidden, served)[0]:.3f}")
-    print(f"Same-grade pairs in order: {sum(pairs)} of {len(pairs)}")
     if (gene & grade).mean() < TARGET:
         sys.exit(f"Below the target of {TARGET:.0%}.")
 

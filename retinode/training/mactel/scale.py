@@ -19,6 +19,8 @@ WORST = 100.0
 LINE_LIKE = 0.8  # of the plane's variance, along its line
 FAITHFUL = 0.9  # the served map's correlation with the positions that it was fitted to
 _MAP_PENALTY = 0.001
+_GUIDED_LAYOUTS = 5
+_FOLDED_BELOW = 0.02  # PCA's correlation with the training grades
 _ORDINAL_PENALTIES = (0.0001, 0.001, 0.01, 0.1)
 
 
@@ -96,8 +98,18 @@ def fit_scale(embeddings: Floats, grades: Indices, patients: Indices, recipe: Sc
         whole = reduce.then(to_plane) if reduce else to_plane
         return whole.then(onto_fitted_line(whole(embeddings), grades))
 
-    principal = _principal_plane(points)
-    plane = principal if recipe.method == "pca" else _umap_plane(points, grades, recipe)
+    def order(plane: Floats) -> float:
+        return float(spearmanr(served(plane)(embeddings)[:, 0], grades).statistic)
+
+    plane = principal = _principal_plane(points)
+    if recipe.method == "umap":
+        # Now and then a layout folds the chain of grades back on itself, which PCA's plane cannot.
+        layouts = []
+        for attempt in range(_GUIDED_LAYOUTS if recipe.guided else 1):
+            layouts.append(_umap_plane(points, grades, recipe, attempt))
+            if order(layouts[-1]) >= order(principal) - _FOLDED_BELOW:
+                break
+        plane = max(layouts, key=order)
     to_plane, turned = served(plane), onto_fitted_line(plane, grades)(plane)
     return Scale(
         to_plane,
@@ -132,7 +144,7 @@ def check_tracks_grades(severities: Floats, grades: Indices, least: float) -> fl
     return correlation
 
 
-def _umap_plane(points: Floats, grades: Indices, recipe: ScaleRecipe) -> Floats:
+def _umap_plane(points: Floats, grades: Indices, recipe: ScaleRecipe, attempt: int) -> Floats:
     umap = import_module("umap")  # slow to import
     given, start = points, "spectral"
     if recipe.guided:
@@ -143,7 +155,7 @@ def _umap_plane(points: Floats, grades: Indices, recipe: ScaleRecipe) -> Floats:
         n_neighbors=min(recipe.neighbours, len(given) // 2),
         min_dist=0.01,
         n_components=2,
-        random_state=42,
+        random_state=42 + attempt,
         n_jobs=1,
         init=start,
         compatibility_layout=True,  # the layout of the paper's version

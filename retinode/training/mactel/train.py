@@ -144,8 +144,6 @@ def train_mactel(
 
 def _check_enough(training: Examples, validation: Examples) -> None:
     if (count := len(set(training.patients))) < LEAST_PATIENTS:
-        raise RetinodeError(
-            f"A scale needs {LEAST_PATIENTS} graded training patients, not {count}."
-        )
+        raise RetinodeError(f"A scale needs {LEAST_PATIENTS} graded training patients, not {count}.")
     if len(set(validation.labels)) < 2:
         raise RetinodeError("The scale cannot be checked: the validation patients need two grades or more.")
