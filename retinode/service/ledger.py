@@ -12,6 +12,7 @@ NO_ISSUER = (
 HAS_ALERT = "The report opens with an alert, so it waits for review everywhere."
 REVIEWED_DESTINATION = "This destination takes reports only after review."
 IN_SHADOW = "Shadow mode: it is kept, and not sent."
+VERIFICATION_ID_PREFIX = "RETINODE-VERIFY-"
 
 
 def clearance(
@@ -20,6 +21,12 @@ def clearance(
     """Whether a revision may go to a destination now, must wait for a reviewer, or cannot go at all."""
     if settings.is_shadowed(destination.name):
         return DeliveryState.SHADOW, IN_SHADOW
+    if (
+        destination.is_ehr
+        and report.patient.is_phantom
+        and report.patient.id.startswith(VERIFICATION_ID_PREFIX)
+    ):
+        return DeliveryState.DROPPED, "The acceptance test's phantom has no chart."
     if destination.is_ehr and not report.patient.issuer:
         return DeliveryState.HELD, NO_ISSUER
     if reviewer or report.findings.demonstration:

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from retinode.errors import RetinodeError
 from retinode.findings import Indication
+from retinode.settings.console import ConsoleSettings
 from retinode.settings.destinations import Destination
 from retinode.settings.listener import IncomingTitle, ListenerSettings
 from retinode.settings.pacs import DicomDestination, PacsDestination
@@ -36,6 +37,7 @@ class Settings(Value):
     issuer: str = ""
     caller_issuers: dict[IncomingTitle, str] = Field(default_factory=dict)
     listener: ListenerSettings = ListenerSettings()
+    console: ConsoleSettings = ConsoleSettings()
     routes: dict[IncomingTitle, Route] = Field(DEFAULT_ROUTES, min_length=1)
     selection: SelectionSettings = SelectionSettings()
     priors: PriorsSettings = PriorsSettings()

@@ -5,49 +5,27 @@ from pathlib import Path
 
 from pydicom import dcmread
 
+from retinode.service.acceptance.validators import DCIODVFY, DSRDUMP, JAVA, PIXELMED
 from tests.support.outside import missing, require_tool
-
-PIXELMED_JAR = Path("/usr/share/java/pixelmed.jar")
-JAVA_OPTIONS = [
-    # PixelMed's stylesheets are past Java 17's default XPath limits.
-    *(f"-Djdk.xml.xpath{limit}Limit=0" for limit in ("ExprOp", "ExprGrp", "TotalOp")),
-    *("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"),  # quicker for a short run
-]
-
-
-def _run(tool, *arguments):
-    command = [require_tool(tool), *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-
-
-def _failure(result):
-    return [f"exit status {result.returncode}: {result.stderr[-500:]}"] if result.returncode else []
 
 
 def dciodvfy_errors(path):
-    result = _run("dciodvfy", path)
-    return [line for line in result.stderr.splitlines() if line.startswith("Error")] or _failure(result)
+    require_tool("dciodvfy")
+    return DCIODVFY.errors(path)
 
 
 def dsrdump_errors(path):
-    """dsrdump only warns of a missing attribute, so warnings count. It cannot check UTF-8, and says so."""
-    result = _run("dsrdump", "+U8", "+Pc", path)
-    return [line for line in result.stderr.splitlines() if "ISO_IR 192" not in line] or _failure(result)
+    require_tool("dsrdump")
+    return DSRDUMP.errors(path)
 
 
 def pixelmed_errors(paths):
-    """Per SR file. PixelMed is silent on a template that it does not know, so it must say that it ran."""
-    if not PIXELMED_JAR.exists():
-        missing("PixelMed (see .ci/install-tools)")
-    launcher = Path(__file__).with_name("ValidateReports.java")
-    result = _run("java", *JAVA_OPTIONS, "-cp", PIXELMED_JAR, launcher, *paths)
-    assert result.returncode == 0, result.stderr
-    proofs = ("Found Root Template TID_1500", "IOD validation complete")
-    return {
-        path: [line for line in verdict.splitlines() if line.startswith(("Error", "Warning"))]
-        + [f"PixelMed did not say: {proof}" for proof in proofs if proof not in verdict]
-        for path, verdict in zip(paths, result.stdout.split("\f")[:-1], strict=True)
-    }
+    """Per SR file, in one run, since PixelMed is slow to start."""
+    if not PIXELMED.is_installed:
+        missing("PixelMed and Java (see .ci/install-tools)")
+    command = [*JAVA, Path(__file__).with_name("ValidateReports.java"), *paths]
+    output = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
+    return dict(zip(paths, map(PIXELMED.errors_in, output.split("\f")[:-1]), strict=True))
 
 
 def dicom_errors(paths):
@@ -64,5 +42,5 @@ def dicom_errors(paths):
 def extract_pdf(path):
     """The PDF in an Encapsulated PDF file, as DCMTK reads it."""
     extracted = Path(f"{path}.extracted")
-    assert not _failure(_run("dcm2pdf", path, extracted))
+    subprocess.run([require_tool("dcm2pdf"), path, extracted], check=True)
     return extracted.read_bytes()

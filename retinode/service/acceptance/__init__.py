@@ -1,0 +1,1 @@
+"""What hospital IT runs before going live: `retinode check` and `retinode verify`."""
