@@ -3,21 +3,22 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, MetaData, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
 from retinode.errors import RetinodeError
 from retinode.settings.node import Settings
 from retinode.store.spool import Spool, make_private_folder
-from retinode.store.tables import JournalRow
+from retinode.store.tables import JournalRow, Row
 
-SCHEMA_VERSION = 1  # the number of the last migration
 MIGRATIONS = Path(__file__).with_name("migrations")
+SCHEMA_VERSION = max(int(path.name[:4]) for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 
 
 class Store:
@@ -76,6 +77,13 @@ class Store:
                 setup = config.Config(attributes={"connection": connection})
                 setup.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
                 command.upgrade(setup, "head")
+
+
+def declared_tables() -> MetaData:
+    """Those of every module here whose name ends in `tables`."""
+    for path in Path(__file__).parent.glob("*tables.py"):
+        import_module(f"{__package__}.{path.stem}")
+    return Row.metadata
 
 
 def _schema_version(connection: Connection) -> int:

@@ -14,9 +14,9 @@ from sqlalchemy.exc import IntegrityError
 
 from retinode.errors import RetinodeError
 from retinode.settings.node import Settings
-from retinode.store.database import MIGRATIONS, SCHEMA_VERSION, Store
+from retinode.store.database import MIGRATIONS, SCHEMA_VERSION, Store, declared_tables
 from retinode.store.spool import Spool
-from retinode.store.tables import InstanceRow, Row, StudyRow, StudyState, now
+from retinode.store.tables import InstanceRow, StudyRow, StudyState, now
 from tests.support.instances import arrive, instance
 from tests.support.postgresql import postgresql
 
@@ -46,7 +46,7 @@ def rows(store, image):
 def test_migrations_build_exactly_the_declared_tables(store):
     assert ScriptDirectory(MIGRATIONS).get_heads() == [str(SCHEMA_VERSION)]
     with store.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), declared_tables()) == []
 
 
 def test_each_arrival_restarts_the_quiet_period(store, settings):

@@ -50,6 +50,7 @@ class RunningNode:
     process: subprocess.Popen
     config: Path
     port: int
+    console_port: int
     data_dir: Path
     log_path: Path
 
@@ -95,19 +96,21 @@ class RunningNode:
 
 
 @contextmanager
-def running_node(folder, *, wrapper=(), role=None, listener=(), **settings):
+def running_node(folder, *, wrapper=(), role=None, listener=(), console=(), **settings):
     """A node that is ready. `settings` are keys of its configuration, and destinations may be objects.
 
     Its data is in `folder`, so a second node there is a restart. `wrapper` is a command such as strace.
     """
     folder.mkdir(parents=True, exist_ok=True)
     listener = {"port": free_port(), "quiet_seconds": 0.5, **dict(listener)}
-    config = write_config(folder / f"{role or 'node'}.toml", listener=listener, **settings)
+    console = {"port": free_port(), **dict(console)}
+    config = write_config(folder / f"{role or 'node'}.toml", listener=listener, console=console, **settings)
     log = config.with_suffix(".log")
     command = [*wrapper, *RETINODE, "serve", "--config", config, *(["--role", role] if role else [])]
     with log.open("w") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
-    node = RunningNode(process, config, listener["port"], folder / settings.get("data_dir", "data"), log)
+    data_dir = folder / settings.get("data_dir", "data")
+    node = RunningNode(process, config, listener["port"], console["port"], data_dir, log)
 
     def is_ready():
         assert process.poll() is None, node.log

@@ -2,5 +2,11 @@
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+from retinode.store.database import declared_tables
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=declared_tables(),
+    transactional_ddl=True,
+)
 context.run_migrations()
