@@ -1,30 +1,86 @@
-"""Limits on a connection. pynetdicom's sockets never time out, and trust any declared length."""
+"""One peer's socket. The peer has a limited time for each step, however it spreads its bytes."""
 
-import structlog
-from pynetdicom.association import Association
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import RawIOBase
+from typing import Any
 
-MAX_PDU_BYTES = 4 * 1024 * 1024  # some senders exceed what was offered
+MAX_PDU_BYTES = 4 * 2**20  # some senders exceed what was offered
+STEP_BYTES = 64 * 2**10  # of an image, which earn a peer more time
 
-log = structlog.get_logger()
+
+class PeerFaultError(Exception):
+    """The peer broke the protocol or a limit. The message is the reason for dropping it."""
 
 
-def guard_socket(association: Association, idle_timeout: float) -> None:
-    """Hang up on a peer that stalls inside a PDU, or declares one that is too long."""
-    transport = association.dul.socket
-    assert transport
-    assert transport.socket
-    transport.socket.settimeout(idle_timeout)
-    receive = transport.recv
+class Connection(RawIOBase):
+    """Times are monotonic, so setting the clock neither drops a peer nor spares one."""
 
-    def receive_within_limit(nr_bytes: int) -> bytearray:
-        address = association.requestor.address
-        if nr_bytes > MAX_PDU_BYTES:
-            log.warning("peer dropped", address=address, reason=f"It declared a PDU of {nr_bytes} bytes.")
-            raise ConnectionAbortedError
+    def __init__(self, peer: socket.socket, address: str, patience: float) -> None:
+        self.socket, self.address = peer, address
+        self._patience = patience
+        self._deadline = time.monotonic() + patience
+        self._advanced_at: float | None = time.monotonic()
+        self._step = 0
+        self._dropped_for = ""
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        peer.settimeout(patience)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with self._minding_the_peer():
+            if (remaining := self._deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            self.socket.settimeout(remaining)
+            if count := self.socket.recv_into(buffer):
+                return count
+            raise ConnectionResetError
+
+    def send(self, content: bytes) -> None:
+        """Every answer gives the peer time for its next request."""
+        with self._minding_the_peer():
+            self.socket.settimeout(self._patience)
+            self.socket.sendall(content)
+            if hasattr(socket, "TCP_QUICKACK"):  # or a sender with Nagle's algorithm waits 40 ms an image
+                self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        self._deadline = time.monotonic() + self._patience
+
+    def advance(self, image_bytes: int) -> None:
+        self._step += image_bytes
+        if self._step >= STEP_BYTES:
+            self._step, self._advanced_at = 0, time.monotonic()
+            self._deadline = self._advanced_at + self._patience
+
+    @contextmanager
+    def kept_waiting(self) -> Iterator[None]:
+        """Time that the node takes is not held against the peer."""
+        self._advanced_at = None
         try:
-            return receive(nr_bytes)
-        except TimeoutError:
-            log.warning("peer dropped", address=address, reason="It stalled for idle_timeout_seconds.")
-            raise
+            yield
+        finally:
+            self._advanced_at = time.monotonic()
 
-    transport.recv = receive_within_limit  # type: ignore[method-assign]
+    def lag(self) -> float:
+        """Seconds since it last moved an image on. An echo does not count."""
+        advanced_at = self._advanced_at
+        return 0 if advanced_at is None else time.monotonic() - advanced_at
+
+    def drop(self, reason: str) -> None:
+        """For another thread. The connection's own wakes, and cleans up."""
+        self._dropped_for = reason
+        with suppress(OSError):  # it has already gone
+            socket.socket.shutdown(self.socket, socket.SHUT_RDWR)  # a TLS socket's own is not thread-safe
+
+    @contextmanager
+    def _minding_the_peer(self) -> Iterator[None]:
+        """A peer that has gone is an EOFError, so that no fault of the network passes for the disk's."""
+        try:
+            yield
+        except TimeoutError:
+            raise PeerFaultError("It stalled or sent too little for idle_timeout_seconds.") from None
+        except OSError:
+            raise (PeerFaultError(self._dropped_for) if self._dropped_for else EOFError()) from None

@@ -1,32 +1,39 @@
 """What a connection must pass before any DICOM is read from it: the address list, and TLS."""
 
+import os
 import socket
 import ssl
-from socketserver import BaseServer
+from collections.abc import Callable
+from socketserver import BaseRequestHandler, TCPServer
 from threading import Thread
 from typing import Any, Self
 
 import structlog
-from pynetdicom import AE
-from pynetdicom.transport import ThreadedAssociationServer
+from pynetdicom.transport import AddressInformation
 
 from retinode.errors import RetinodeError
+from retinode.listener.connection import Connection
+from retinode.listener.places import MAX_UNASSOCIATED, Places
 from retinode.settings.listener import ListenerSettings
 
 log = structlog.get_logger()
 
 
-class GatedServer(ThreadedAssociationServer):
-    """pynetdicom shakes hands in the one thread that accepts, where a silent peer would stop all others."""
+class GatedServer(TCPServer):
+    """Each connection has a thread, which also shakes hands, so that a silent peer stops no other."""
 
-    daemon_threads = True  # a stalled handshake does not delay a stop
-    request_queue_size = 64  # the default of 5 drops a burst of connections
+    allow_reuse_address = os.name == "posix"  # on Windows it would share the port with another node
+    request_queue_size = MAX_UNASSOCIATED
 
-    def __init__(self, entity: AE, options: ListenerSettings, handlers: list[Any]) -> None:
-        self._options = options
+    def __init__(
+        self, options: ListenerSettings, places: Places, serve: Callable[[Connection], None]
+    ) -> None:
+        self._options, self._places, self._serve = options, places, serve
         self._tls = options.tls.server_context() if options.tls else None
         try:
-            super().__init__(entity, (options.host, options.port), entity.ae_title, [], None, handlers)
+            address = AddressInformation(options.host, options.port)
+            self.address_family = address.address_family
+            super().__init__(address.as_tuple, BaseRequestHandler)
         except OSError as error:
             raise RetinodeError(
                 f"Cannot listen on {options.host} port {options.port}: {error.strerror}. "
@@ -38,29 +45,44 @@ class GatedServer(ThreadedAssociationServer):
         return self
 
     def __exit__(self, *_: object) -> None:
-        BaseServer.shutdown(self)  # pynetdicom's own is for servers that it started
+        self.shutdown()
         self.server_close()
+        self._places.drain()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         if not (is_allowed := self._options.allows_address(client_address[0])):
             _refused(client_address[0], "The address is not in listener.allowed_addresses.")
         return is_allowed
 
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        if connection := self._secured(request, client_address[0]):
-            super().process_request_thread(connection, client_address)
+    def process_request(self, request: Any, client_address: Any) -> None:
+        if self._tls:
+            request = self._tls.wrap_socket(request, server_side=True, do_handshake_on_connect=False)
+        connection = Connection(request, client_address[0], self._options.idle_timeout_seconds)
+        self._places.enter(connection)
+        Thread(target=self._attend, args=[connection], name="connection", daemon=True).start()
 
-    def _secured(self, connection: socket.socket, address: str) -> socket.socket | None:
-        if not self._tls:
-            return connection
-        connection.settimeout(self._options.idle_timeout_seconds)  # for the whole handshake
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        log.exception("connection failed", address=client_address[0])
+
+    def _attend(self, connection: Connection) -> None:
         try:
-            return self._tls.wrap_socket(connection, server_side=True)
-        except OSError as error:
-            cause = error.reason if isinstance(error, ssl.SSLError) else type(error).__name__
-            _refused(address, f"The TLS handshake failed: {getattr(error, 'verify_message', cause)}.")
-            connection.close()
-            return None
+            if _shakes_hands(connection.socket, connection.address):
+                self._serve(connection)
+        except Exception:  # the thread's boundary
+            log.exception("connection failed", address=connection.address)
+        finally:
+            self._places.leave(connection)
+
+
+def _shakes_hands(peer: socket.socket, address: str) -> bool:
+    try:
+        if isinstance(peer, ssl.SSLSocket):
+            peer.do_handshake()  # the socket's timeout is for the whole of it
+    except OSError as error:
+        cause = error.reason if isinstance(error, ssl.SSLError) else type(error).__name__
+        _refused(address, f"The TLS handshake failed: {getattr(error, 'verify_message', cause)}.")
+        return False
+    return True
 
 
 def _refused(address: str, reason: str) -> None:

@@ -2,17 +2,20 @@
 
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 from sqlalchemy import delete, exists, select, update
 
 from retinode.errors import RetinodeError
 from retinode.identity import Patient
-from retinode.listener.arrivals import read_arrival
+from retinode.listener.arrivals import Received, read_arrival
+from retinode.listener.room import require_room
 from retinode.peers.archive import SCAN_MODALITIES, FoundStudy, fetch_study, find_studies
 from retinode.settings.node import Settings
 from retinode.settings.pacs import DicomDestination, PacsDestination
@@ -71,17 +74,28 @@ class Retriever:
     def _transfer(self, study_uid: str) -> None:
         method, move_to = self.settings.retrieval_method(self.source), self.settings.listener.retrieval_title
         refusal: RetinodeError | None = None
-        with TemporaryDirectory(dir=self._scratch()) as folder:
-            for path in fetch_study(self.source, study_uid, method, Path(folder), move_to):
+        require_room(self.store.spool.root, self.settings.listener)
+        with (
+            TemporaryDirectory(dir=self._scratch()) as folder,
+            closing(
+                cast(
+                    Generator[Path, None, None],
+                    fetch_study(self.source, study_uid, method, Path(folder), move_to),
+                )
+            ) as paths,
+        ):
+            for path in paths:
+                require_room(path.parent, self.settings.listener)
                 try:
                     if arrival := read_arrival(
-                        path, self.caller, move_to, frozenset(), self.own_manufacturer
+                        Received.from_file(path), self.caller, move_to, frozenset(), self.own_manufacturer
                     ):
                         if arrival.study.uid != study_uid:
                             raise UnwantedImageError("PACS returned an image of another study.")
                         record_arrival(self.store, arrival, self.settings)
                 except RetinodeError as error:  # one image must not cost the rest
                     refusal = error
+                path.unlink(missing_ok=True)
         if refusal:
             raise refusal
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pydicom.filereader import read_partial
-from pydicom.tag import BaseTag, Tag
+from pydicom.errors import InvalidDicomError
+from pynetdicom.dsutils import split_dataset
 
+from retinode.errors import RetinodeError
 from retinode.identity import Study
-
-STUDY_INSTANCE_UID = Tag("StudyInstanceUID")
+from retinode.imaging.headers import MALFORMED
+from retinode.listener.header import read_study_header
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,17 @@ def remove_abandoned(folder: Path, idle_timeout: float) -> None:
 
 
 def _idle_seconds(folder: Path) -> Iterator[tuple[Path, float]]:
+    """A file from the future is one that nobody has written to since the clock was set back."""
     for path in folder.glob("*-*.part"):
         with suppress(FileNotFoundError):  # it has just ended
-            yield path, time.time() - path.stat().st_mtime
+            yield path, abs(time.time() - path.stat().st_mtime)
 
 
 def _study_uid(partial: Path) -> str | None:
-    is_whole = False
-
-    def is_past_it(tag: BaseTag, vr: str | None, length: int) -> bool:
-        nonlocal is_whole
-        is_whole = bool(tag > STUDY_INSTANCE_UID)
-        return is_whole
-
     try:
+        meta, offset = split_dataset(partial)
         with partial.open("rb") as file:
-            header = read_partial(file, stop_when=is_past_it, specific_tags=[STUDY_INSTANCE_UID])
-        return Study.from_header(header).uid if is_whole else None
-    except Exception:  # noqa: BLE001  # pydicom fails in many ways on a header that is cut short
+            file.seek(offset)
+            return Study.from_header(read_study_header(file, meta.TransferSyntaxUID)).uid or None
+    except (RetinodeError, InvalidDicomError, *MALFORMED):
         return None

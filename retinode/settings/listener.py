@@ -33,6 +33,7 @@ class ListenerSettings(Value):
     tls: TlsSettings | None = None
     quiet_seconds: float = Field(default=30, ge=0, le=86400)
     idle_timeout_seconds: float = Field(default=30, gt=0, le=86400)
+    disk_reserve_gb: float = Field(default=1, ge=0, allow_inf_nan=False)  # below it, images are refused
 
     @model_validator(mode="after")
     def _knows_its_callers(self) -> Self:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -17,6 +17,8 @@ from retinode.store.dependants import requeue_dependants
 from retinode.store.tables import InstanceRow, Origin, RequestRow, StudyRow, StudyState, now
 
 REQUEST_LIFETIME = timedelta(hours=6)
+MAX_IMAGES_PER_STUDY = 10_000  # an export may make a file of each B-scan
+CLOCK_TOLERANCE = timedelta(minutes=1)  # between machines
 ANOTHER_PATIENT = "An image has another patient ID, issuer or birth date."
 
 
@@ -43,6 +45,7 @@ def record_arrival(store: Store, arrival: Arrival, settings: Settings) -> None:
     origin = Origin.LIVE if arrival.route else _requested_as(store, arrival, issuer)
     with store.writing() as session:
         study = _lock_or_create_study(session, arrival.study.uid, origin)
+        _require_place(session, study, arrival)
         # Under the lock, so that the worker sees the image either as arriving or as recorded.
         path = store.spool.keep_image(arrival.path, study.uid, arrival.sha256)
         if origin == Origin.LIVE and (study.job is None or study.reason):
@@ -60,6 +63,27 @@ def record_arrival(store: Store, arrival: Arrival, settings: Settings) -> None:
         study.accession_number, study.last_received_at = arrival.study.accession_number, now()
         if study.origin == Origin.LIVE:
             study.requeue(study.last_received_at + timedelta(seconds=settings.listener.quiet_seconds))
+
+
+def restart_quiet_periods(store: Store, settings: Settings) -> None:
+    """Of studies that arrived in what is now the future, and would wait for the clock to catch up."""
+    future = now() + CLOCK_TOLERANCE
+    stranded = select(StudyRow).where(StudyRow.due_at > future, StudyRow.last_received_at > future)
+    with store.reading() as session:
+        if not session.scalar(stranded.limit(1)):
+            return
+    with store.writing() as session:
+        for study in session.scalars(stranded.with_for_update(skip_locked=True)).all():
+            study.last_received_at = now()
+            study.schedule(now() + timedelta(seconds=settings.listener.quiet_seconds))
+
+
+def _require_place(session: Session, study: StudyRow, arrival: Arrival) -> None:
+    others = select(func.count()).where(
+        InstanceRow.study_id == study.id, InstanceRow.sha256 != arrival.sha256
+    )
+    if session.scalars(others).one() >= MAX_IMAGES_PER_STUDY:
+        raise RetinodeError(f"The study already has {MAX_IMAGES_PER_STUDY} images.")
 
 
 def _requested_as(store: Store, arrival: Arrival, issuer: str) -> Origin:

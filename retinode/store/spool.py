@@ -20,7 +20,7 @@ def make_private_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _sync_folder(folder.parent)
+        sync_folder(folder.parent)
 
 
 def create_private_file(path: Path) -> BinaryIO:
@@ -32,7 +32,7 @@ def sync_file(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """A new name survives a power cut only once its folder is synced. Windows has no such call."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
@@ -55,7 +55,7 @@ class Spool:
         path = self.root / name
         make_private_folder(path.parent)
         synced.replace(path)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
         return name
 
     def keep_revision(self, study_uid: str, number: int, files: Mapping[str, bytes]) -> str:
@@ -68,7 +68,7 @@ class Spool:
                 with create_private_file(folder / file_name) as file:
                     file.write(content)
                     sync_file(file)
-            _sync_folder(folder)
+            sync_folder(folder)
         except OSError:
             self.discard_revision(name)
             raise

@@ -15,7 +15,7 @@ from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 from sqlalchemy import select
 
 from retinode.errors import RetinodeError
-from retinode.listener.arrivals import read_arrival
+from retinode.listener.arrivals import Received, read_arrival
 from retinode.listener.server import listening
 from retinode.listener.transfers import arriving_images
 from retinode.reporting.report import MANUFACTURER
@@ -129,7 +129,7 @@ def test_a_fetched_file_is_the_same_image_as_one_that_was_sent(listener, tmp_pat
     image = instance()
     send(listener, image)
     image.save_as(tmp_path / "fetched", enforce_file_format=True)
-    arrival = read_arrival(tmp_path / "fetched", "PACS", "", frozenset(), MANUFACTURER)
+    arrival = read_arrival(Received.from_file(tmp_path / "fetched"), "PACS", "", frozenset(), MANUFACTURER)
     assert [path.stem for path in stored(listener, image)] == [arrival.sha256]
     assert (arrival.sop_class_uid, arrival.sop_instance_uid) == (image.SOPClassUID, image.SOPInstanceUID)
 

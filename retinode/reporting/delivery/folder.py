@@ -14,8 +14,7 @@ from retinode.reporting.fhir import naming
 from retinode.reporting.fhir.datatypes import iso_date
 from retinode.reporting.report import Format, Outgoing, Report
 from retinode.settings.folder import FileKind, FolderDestination
-from retinode.store.spool import _sync_folder as sync_folder
-from retinode.store.spool import sync_file
+from retinode.store.spool import sync_file, sync_folder
 
 FILES: dict[FileKind, Format] = {
     "pdf": Format.PDF,

@@ -1,0 +1,218 @@
+"""The acceptor's side of an association (PS3.8), read straight from the socket, a request at a time.
+
+pynetdicom encodes and negotiates. Its own acceptor is not used: that polls every millisecond in two threads,
+keeps time by the wall clock, and gathers in memory whatever a peer sends.
+"""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from io import BufferedReader, BytesIO
+
+from pydicom import Dataset
+from pydicom.uid import UID
+from pynetdicom.dsutils import decode
+from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RP
+from pynetdicom.pdu_primitives import A_ASSOCIATE
+from pynetdicom.presentation import PresentationContext
+
+from retinode.listener.connection import MAX_PDU_BYTES, Connection, PeerFaultError
+from retinode.listener.negotiation import acceptance
+from retinode.peers.streaming import IS_COMMAND, IS_LAST
+
+MAX_MESSAGE_BYTES = 512 * 2**10  # of whatever is no image, and so is held in memory
+NO_DATA_SET = 0x0101  # PS3.7 E.1
+IS_RESPONSE = 0x8000
+_PDU_HEADER = struct.Struct(">BxL")  # type, length
+_VALUE_HEADER = struct.Struct(">LBB")  # length, context ID, message control header
+_PIECE_BYTES = 256 * 2**10
+
+
+class _Pdu(IntEnum):
+    ASSOCIATE = 1
+    DATA = 4
+    RELEASE = 5
+    ABORT = 7
+
+
+class Rejection(IntEnum):
+    """PS3.8 9.3.4"""
+
+    UNKNOWN_CALLER = 3
+    UNKNOWN_CALLED_TITLE = 7
+
+
+@dataclass(frozen=True)
+class Request:
+    context: PresentationContext
+    command_field: int
+    message_id: int
+    sop_class_uid: UID
+    sop_instance_uid: UID
+    event_type: int | None
+    data_set: Iterator[bytes] | None  # as it arrives
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # pydicom and pynetdicom fail in many ways on damaged input
+        raise PeerFaultError(f"Its {what} cannot be read.") from error
+
+
+def gathered(pieces: Iterator[bytes]) -> BytesIO:
+    whole = BytesIO()
+    for piece in pieces:
+        whole.write(piece)
+        if whole.tell() > MAX_MESSAGE_BYTES:
+            raise PeerFaultError(f"It sent a message of over {MAX_MESSAGE_BYTES} bytes that is no image.")
+    return whole
+
+
+class Association:
+    """Waits for the peer's request, and must then be accepted or rejected."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._stream = BufferedReader(connection)
+        self._contexts: dict[int | None, PresentationContext] = {}
+        self._left_in_pdu = 0
+        kind, length = self._pdu_header(MAX_MESSAGE_BYTES)
+        if kind != _Pdu.ASSOCIATE:
+            raise PeerFaultError("It did not begin by asking for an association.")
+        content = _PDU_HEADER.pack(kind, length) + self._stream.read(length)
+        with parsing("association request"):
+            pdu = A_ASSOCIATE_RQ()
+            pdu.decode(content)
+            self._request: A_ASSOCIATE = pdu.to_primitive()
+        self.caller = self._request.calling_ae_title.strip().upper()
+        self.called = self._request.called_ae_title.strip().upper()
+        self._longest_value = max(2, (self._request.maximum_length_received or MAX_PDU_BYTES) - 6)
+
+    def reject(self, rejection: Rejection | None) -> None:
+        """For good, by the user. With no `rejection` it is for now, by the provider, at a local limit."""
+        pdu = A_ASSOCIATE_RJ()
+        pdu.result, pdu.source, pdu.reason_diagnostic = (1, 1, rejection.value) if rejection else (2, 3, 2)
+        self.connection.send(pdu.encode())
+
+    def accept(self, *, storage: bool) -> None:
+        with parsing("association request"):
+            answer = acceptance(self._request, storage=storage)
+            content = A_ASSOCIATE_AC(answer).encode()
+        results = answer.presentation_context_definition_results_list
+        self._contexts = {context.context_id: context for context in results if context.result == 0}
+        self.connection.send(content)
+
+    def requests(self) -> Iterator[Request]:
+        """Until the peer releases the association. Read each one's data set before answering it."""
+        while self._has_data():
+            length, context_id, control = self._value_header()
+            if context_id not in self._contexts:
+                raise PeerFaultError("It used a presentation context that was not accepted.")
+            content = gathered(self._pieces(context_id, IS_COMMAND, (length, context_id, control)))
+            with parsing("command"):
+                command = decode(content, is_implicit_vr=True, is_little_endian=True)
+                has_data_set = command.CommandDataSetType != NO_DATA_SET
+                request = Request(
+                    context=self._contexts[context_id],
+                    command_field=int(command.CommandField),
+                    message_id=int(command.MessageID),
+                    sop_class_uid=_uid(command, "AffectedSOPClassUID"),
+                    sop_instance_uid=_uid(command, "AffectedSOPInstanceUID"),
+                    event_type=int(command.EventTypeID) if "EventTypeID" in command else None,
+                    data_set=self._pieces(context_id, 0) if has_data_set else None,
+                )
+            yield request
+        self.connection.send(A_RELEASE_RP().encode())
+
+    def respond(self, request: Request, status: int, comment: str = "") -> None:
+        elements = {  # by their numbers in group 0000 (PS3.7 E.1)
+            0x0002: _padded(request.sop_class_uid, b"\0"),
+            0x0100: _short(request.command_field | IS_RESPONSE),
+            0x0120: _short(request.message_id),
+            0x0800: _short(NO_DATA_SET),
+            0x0900: _short(status),
+            0x0902: _padded(comment[:64], b" "),
+            0x1000: _padded(request.sop_instance_uid, b"\0"),
+            0x1002: b"" if request.event_type is None else _short(request.event_type),
+        }
+        body = b"".join(_element(number, value) for number, value in elements.items() if value)
+        command = _element(0, len(body).to_bytes(4, "little")) + body
+        for start in range(0, len(command), self._longest_value):
+            value = command[start : start + self._longest_value]
+            control = IS_COMMAND | (IS_LAST if start + len(value) == len(command) else 0)
+            item = _VALUE_HEADER.pack(len(value) + 2, request.context.context_id, control) + value
+            self.connection.send(_PDU_HEADER.pack(_Pdu.DATA, len(item)) + item)
+
+    def _pieces(
+        self, context_id: int, kind: int, first: tuple[int, int, int] | None = None
+    ) -> Iterator[bytes]:
+        """A command or a data set, which may span any number of PDUs (PS3.8 E.2)."""
+        control = 0
+        while not control & IS_LAST:
+            length, found_id, control = first or self._value_header()
+            first = None
+            if (found_id, control & IS_COMMAND) != (context_id, kind):
+                raise PeerFaultError("It mixed the fragments of two messages.")
+            while length:
+                piece = self._stream.read1(min(length, _PIECE_BYTES))
+                length -= len(piece)
+                yield piece
+
+    def _value_header(self) -> tuple[int, int, int]:
+        if not self._has_data():
+            raise PeerFaultError("It asked for a release in the middle of a message.")
+        length, context_id, control = _VALUE_HEADER.unpack(self._stream.read(_VALUE_HEADER.size))
+        self._left_in_pdu -= 4 + length
+        if length < 2 or self._left_in_pdu < 0:
+            raise PeerFaultError("It sent a fragment that does not fit its PDU.")
+        return length - 2, context_id, control
+
+    def _has_data(self) -> bool:
+        """False once the peer asks for a release."""
+        while not self._left_in_pdu:
+            kind, length = self._pdu_header(MAX_PDU_BYTES)
+            if kind == _Pdu.RELEASE:
+                self._stream.read(min(length, 4))
+                return False
+            if kind == _Pdu.ABORT:
+                raise EOFError
+            if kind != _Pdu.DATA:
+                raise PeerFaultError(f"It sent a PDU of type {kind} during the association.")
+            self._left_in_pdu = length
+        return True
+
+    def _pdu_header(self, longest: int) -> tuple[int, int]:
+        kind, length = _PDU_HEADER.unpack(self._stream.read(_PDU_HEADER.size))
+        if length > longest:
+            raise PeerFaultError(f"It declared a PDU of {length} bytes.")
+        return kind, length
+
+
+def abort(connection: Connection) -> None:
+    pdu = A_ABORT_RQ()
+    pdu.source, pdu.reason_diagnostic = 2, 0  # the provider, with no reason specified
+    with suppress(EOFError, PeerFaultError):  # it has already gone
+        connection.send(pdu.encode())
+
+
+def _uid(command: Dataset, keyword: str) -> UID:
+    uid = command.get(keyword) or UID("")
+    if not (isinstance(uid, UID) and len(uid) <= 64 and uid.isascii()):
+        raise ValueError(keyword)
+    return uid
+
+
+def _element(number: int, value: bytes) -> bytes:
+    return struct.pack("<HHL", 0, number, len(value)) + value
+
+
+def _short(number: int) -> bytes:
+    return number.to_bytes(2, "little")
+
+
+def _padded(text: str, padding: bytes) -> bytes:
+    return text.encode("ascii", "replace") + padding * (len(text) % 2)
