@@ -18,7 +18,7 @@ from retinode.findings import (
     ScreenerFindings,
     Task,
 )
-from retinode.imaging.scans import Selection
+from retinode.imaging.scans import Scan, Selection
 from retinode.inference.genes import predict_genes
 from retinode.inference.mactel import grade_eye
 from retinode.inference.models import Models
@@ -36,7 +36,7 @@ class Past:
     """The same patient's visits before `today`."""
 
     today: datetime.date | None = None
-    visits: Mapping[datetime.date, Selection] = field(default_factory=dict)
+    visits: Mapping[datetime.date, Sequence[Scan]] = field(default_factory=dict)
     use_for_genes: bool = False
     is_incomplete: bool = False
 
@@ -46,9 +46,7 @@ NO_PAST = Past()
 
 def analyse(selection: Selection, route: Route, models: Models, past: Past = NO_PAST) -> Findings:
     reading = Reading(selection.scans, models.quality, models.cache, past.today)
-    earlier = [
-        Reading(past.visits[day].scans, models.quality, models.cache, day) for day in sorted(past.visits)
-    ]
+    earlier = [Reading(past.visits[day], models.quality, models.cache, day) for day in sorted(past.visits)]
     with ThreadPoolExecutor(1) as beside:  # while one task prepares its scans, the other's networks run
         grading = beside.submit(_mactel, reading, earlier, route, models)
         screener = _screener(reading, route, models)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from retinode import __version__
 from retinode.errors import UnusableScanError
 from retinode.findings import UsedScan
-from retinode.imaging.scans import Grey, Prepared, Scan, Volume
+from retinode.imaging.scans import DicomFile, Grey, Prepared, Scan, Volume
 from retinode.inference.engine import Network
 
 FOLDER_NAME = "cache"
@@ -64,15 +64,22 @@ class Cache:
     def outputs(self, read: Input, networks: Sequence[Network], run: Callable[[Grey], Arrays]) -> Arrays:
         """Keyed by the pixels, and by each network's graph, engine and precision."""
         key = (read.digest, [network.identity for network in networks])
-        return self._recall(read.scan, key, lambda: run(read.pixels()))
+        return self._recall(read.scan.files[0], key, lambda: run(read.pixels()))
 
     def about(self, scan: Scan, question: object, answer: Callable[[], Arrays]) -> Arrays:
-        """Keyed by the scan's files and geometry, and by the question's `repr`."""
-        return self._recall(scan, (_identity(scan), question), answer)
+        geometry = (scan.step_mm, scan.lateral_mm, scan.centre_mm) if isinstance(scan, Volume) else None
+        as_selected = scan.modality, scan.eye, [frame.number for frame in scan.frames], geometry
+        return self.about_files(scan.files, (as_selected, question), answer)
 
-    def _recall(self, scan: Scan, key: object, work_out: Callable[[], Arrays]) -> Arrays:
+    def about_files(
+        self, files: Sequence[DicomFile], question: object, answer: Callable[[], Arrays]
+    ) -> Arrays:
+        """Keyed by the question's `repr`, and by each file as it now is."""
+        return self._recall(files[0], ([_identity(file) for file in files], question), answer)
+
+    def _recall(self, file: DicomFile, key: object, work_out: Callable[[], Arrays]) -> Arrays:
         name = hashlib.sha256(repr((__version__, key)).encode()).hexdigest()
-        folder = self._folder(scan)
+        folder = self._folder(file)
         try:
             with np.load(io.BytesIO(self._read(folder, name)), allow_pickle=False) as arrays:
                 entry = dict(arrays)
@@ -88,8 +95,8 @@ class Cache:
             raise UnusableScanError(entry["unusable"].item())
         return entry
 
-    def _folder(self, scan: Scan) -> Path | None:
-        study = scan.files[0].path.absolute().parent
+    def _folder(self, file: DicomFile) -> Path | None:
+        study = file.path.absolute().parent
         return study / FOLDER_NAME if self._spool and study.is_relative_to(self._spool) else None
 
     def _read(self, folder: Path | None, name: str) -> bytes:
@@ -110,10 +117,6 @@ class Cache:
             Path(draft.name).replace(folder / name)
 
 
-def _identity(scan: Scan) -> object:
-    files = [(file.uid, str(file.path), file.path.stat()) for file in scan.files]
-    return (
-        [(uid, path, status.st_size, status.st_mtime_ns) for uid, path, status in files],
-        (scan.modality, scan.eye, [frame.number for frame in scan.frames]),
-        (scan.step_mm, scan.lateral_mm, scan.centre_mm) if isinstance(scan, Volume) else None,
-    )
+def _identity(file: DicomFile) -> tuple[str, str, int, int]:
+    status = file.path.stat()
+    return file.uid, str(file.path), status.st_size, status.st_mtime_ns

@@ -47,8 +47,8 @@ def deviation(networks: Iterable[Network], references: Arrays) -> float:
     shares = []
     for network in networks:
         for name, output in network(references[f"{network.sha256}/pixels"]).items():
-            expected = references[f"{network.sha256}/{name}"]
-            shares.append(np.linalg.norm(output - expected) / max(float(np.linalg.norm(expected)), 1e-12))
+            if (expected := references.get(f"{network.sha256}/{name}")) is not None:
+                shares.append(np.linalg.norm(output - expected) / max(float(np.linalg.norm(expected)), 1e-12))
     return float(np.max(shares))
 
 

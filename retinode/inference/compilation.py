@@ -3,6 +3,8 @@
 import hashlib
 import math
 import mmap
+import os
+import shutil
 import sys
 import tempfile
 import time
@@ -55,6 +57,7 @@ def compile_graph(
     except OSError as error:
         log.warning("compiled networks cannot be kept", folder=str(folder), cause=error.strerror)
         compiled, mapped = _compile(graph, options), None
+    ports = {name: port for port in compiled.outputs for name in port.names}  # fused nodes add their names
     idle: LifoQueue[openvino.InferRequest] = LifoQueue()
     for _ in range(streams):
         idle.put(compiled.create_infer_request())
@@ -64,7 +67,7 @@ def compile_graph(
         try:
             request.start_async([image])
             request.wait()
-            return {port.any_name: request.get_tensor(port).data.copy() for port in compiled.outputs}
+            return {name: request.get_tensor(port).data.copy() for name, port in ports.items()}
         finally:
             idle.put(request)
 
@@ -82,6 +85,8 @@ def _find(folder: Path, key: str) -> Path | None:
     """A file is named for its hash, since damaged weights would load without complaint."""
     for path in folder.glob(f"{key}-*"):
         with path.open("rb") as file:
+            if sys.platform == "linux":
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
             is_whole = path.name == f"{key}-{hashlib.file_digest(file, 'sha256').hexdigest()}"
         if is_whole:
             with suppress(OSError):  # a read-only folder is never pruned either
@@ -96,20 +101,24 @@ def _store(folder: Path, key: str, compiled: openvino.CompiledModel) -> Path:
         with suppress(FileNotFoundError, PermissionError):  # another process is pruning or using it
             if path.stat().st_mtime < time.time() - KEPT_UNUSED_SECONDS:
                 path.unlink()
-    content = compiled.export_model().getbuffer()
+    content = compiled.export_model()
+    content.seek(0)
     with tempfile.TemporaryDirectory(dir=folder.parent) as drafts:
-        Path(drafts, key).write_bytes(content)
-        return Path(drafts, key).replace(folder / f"{key}-{hashlib.sha256(content).hexdigest()}")
+        with Path(drafts, key).open("wb") as file:
+            shutil.copyfileobj(content, file, 2**16)
+        return Path(drafts, key).replace(folder / f"{key}-{hashlib.sha256(content.getbuffer()).hexdigest()}")
 
 
 def _import(path: Path, options: dict[str, Any]) -> tuple[openvino.CompiledModel, mmap.mmap]:
-    """OpenVINO holds on to the weights after it has repacked them. Mapped from a file, they cost nothing."""
+    """OpenVINO holds on to the weights after it has repacked them. Mapped from a file, they cost nothing.
+
+    Linux caches a file in pieces as large as its reads and writes, up to 2 MiB, and each bias that is still
+    read keeps its whole piece in memory. That is why the file is written in chunks and not read ahead.
+    """
     with path.open("rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     content = openvino.Tensor(np.frombuffer(mapped, np.uint8), shared_memory=True)
     compiled = _core().import_model(content, "CPU", options)
     if sys.platform == "linux":
         mapped.madvise(mmap.MADV_DONTNEED)
-        with suppress(OSError):  # a kernel without huge pages
-            mapped.madvise(mmap.MADV_NOHUGEPAGE)  # or each bias brings its neighbours back
     return compiled, mapped

@@ -18,6 +18,7 @@ from retinode.imaging.scans import DicomFile, Scan, Volume
 from retinode.imaging.selection import select
 from retinode.inference.analysis import Past, Route, analyse
 from retinode.inference.cache import Cache
+from retinode.inference.layout import selected_scans
 from retinode.inference.models import Models
 from retinode.reporting.report import Report, ReportUids, Thumbnail
 from retinode.service.history import History, day_of, earlier_visits
@@ -107,7 +108,7 @@ def analyse_study(
     visits = earlier_visits(history, files, today, patient, default_issuer)
     past = Past(
         today,
-        {day: select(visit, settings.selection) for day, visit in visits.items()},
+        {day: selected_scans(visit, settings.selection, models.cache) for day, visit in visits.items()},
         history.use_for_genes and bool(today and patient.issuer),
         history.is_incomplete,
     )
