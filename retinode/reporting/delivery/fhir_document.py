@@ -40,6 +40,9 @@ def send(destination: FhirDocumentDestination, outgoing: Outgoing) -> None:
             if _was_signed_there(each, destination):
                 raise HoldError(f"The earlier document was signed in {name}.")
         if not this:
+            withdrawn = (each for each in documents if each.get("status") == IN_ERROR)
+            if not all(retraction.is_own_retraction(each, report) for each in withdrawn):
+                raise HoldError(f"The earlier document was withdrawn by someone in {name}.")
             if others != earlier:
                 raise HoldError(f"{name} already has a later revision of this report.")
             if outgoing.in_doubt and not destination.keeps_identifiers:
@@ -82,7 +85,7 @@ def _stands_up_to(document: Json, report: Report) -> bool:
 
 
 def _was_signed_there(document: Json, destination: FhirDocumentDestination) -> bool:
-    return destination.document_status != "final" and document.get("docStatus") in ("final", "amended")
+    return document.get("docStatus") in {"final", "amended"} - {destination.document_status}
 
 
 def _filed(server: FhirServer, destination: FhirDocumentDestination, identifier: str) -> list[Json]:

@@ -140,6 +140,31 @@ def test_a_document_that_a_person_moved_or_signed_is_not_superseded(ehr, edit, r
     assert [each["status"] for each in documents(ehr)] == ["current"]
 
 
+def test_a_study_that_a_person_withdrew_is_not_filed_again_by_a_later_revision(ehr):
+    ehr.add_patient(PATIENT)
+    deliver(ehr.as_kind(KIND), outgoing(FULL))
+    (filed,) = documents(ehr)
+    ehr.update(filed | {"status": "entered-in-error"})
+    with pytest.raises(HoldError, match="withdrawn by someone"):
+        deliver(ehr.as_kind(KIND), outgoing(LATER))
+    assert len(documents(ehr)) == 1
+
+    ehr.update(filed)
+    retract(ehr.as_kind(KIND), outgoing(FULL))
+    deliver(ehr.as_kind(KIND), outgoing(LATER))
+    assert sorted(each["status"] for each in documents(ehr)) == ["current", "entered-in-error"]
+
+
+def test_a_final_document_that_a_person_amended_is_not_overwritten(ehr):
+    ehr.add_patient(PATIENT)
+    destination = ehr.as_kind(KIND, document_status="final")
+    deliver(destination, outgoing(FULL, "reviewer"))
+    ehr.update(documents(ehr)[0] | {"docStatus": "amended"})
+    with pytest.raises(HoldError, match="signed"):
+        retract(destination, outgoing(FULL))
+    assert content(documents(ehr)[0]) == ("application/pdf", PDF)
+
+
 def test_an_older_revision_is_not_filed_after_a_later_one(ehr):
     ehr.add_patient(PATIENT)
     deliver(ehr.as_kind(KIND), outgoing(LATER))
