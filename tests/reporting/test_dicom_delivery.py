@@ -1,5 +1,6 @@
 import socket
 from contextlib import contextmanager
+from dataclasses import replace
 from io import BytesIO
 from threading import Event
 
@@ -21,10 +22,12 @@ from retinode.reporting.delivery import deliver, probe, retract
 from retinode.reporting.render import render
 from retinode.reporting.report import Format, Outgoing
 from retinode.service.stand_ins import pacs_stand_in
+from retinode.settings.pacs import DicomWebDestination
 from tests.support.orthanc import orthanc
 from tests.support.outside import eventually, free_port
 from tests.support.reports import REPORTS
 from tests.support.scripted_dicom import at, scripted_dicom
+from tests.support.scripted_http import scripted_http
 
 REPORT = REPORTS["non_latin_name"]
 SR, PDF = Comprehensive3DSRStorage, EncapsulatedPDFStorage
@@ -215,3 +218,20 @@ def test_a_probe_heeds_the_answer_to_its_echo():
         pytest.raises(HoldError, match="C-ECHO with status 0x0122"),
     ):
         probe(destination)
+
+
+def test_only_a_pacs_that_was_reached_may_have_the_report_and_be_owed_a_rejection_note(outgoing):
+    def may_have_arrived(destination):
+        doubts = [True]  # what the node assumes unless it is told
+        with pytest.raises(PassingFaultError):
+            deliver(destination, replace(outgoing, set_in_doubt=doubts.append))
+        return doubts[-1]
+
+    def web(url):
+        return DicomWebDestination(name="pacs", kind="dicomweb", url=url)
+
+    with fussy_pacs(lambda event: 0xA700) as (full, _), scripted_http(lambda request: []) as (dropping, _):
+        assert may_have_arrived(full)
+        assert may_have_arrived(web(dropping))
+        assert not may_have_arrived(full.model_copy(update={"port": free_port()}))
+        assert not may_have_arrived(web(f"http://127.0.0.1:{free_port()}"))

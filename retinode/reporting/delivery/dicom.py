@@ -16,11 +16,12 @@ Outcomes = Callable[[str], bool | None]
 
 
 def send(destination: DicomDestination, outgoing: Outgoing) -> None:
-    _deliver(destination, objects.report_files(destination, outgoing), outgoing.commitment)
+    outgoing.set_in_doubt(outgoing.in_doubt)  # if there is no association, it adds nothing to withdraw
+    _deliver(destination, objects.report_files(destination, outgoing), outgoing)
 
 
 def retract(destination: DicomDestination, outgoing: Outgoing) -> None:
-    _deliver(destination, objects.retraction_files(destination, outgoing), outgoing.commitment)
+    _deliver(destination, objects.retraction_files(destination, outgoing), outgoing)
 
 
 def probe(destination: DicomDestination) -> None:
@@ -43,16 +44,18 @@ def probe(destination: DicomDestination) -> None:
         )
 
 
-def _deliver(destination: DicomDestination, files: Mapping[str, bytes], outcomes: Outcomes) -> None:
+def _deliver(destination: DicomDestination, files: Mapping[str, bytes], outgoing: Outgoing) -> None:
     """The objects are stored even if the PACS has committed to them, since a person may ask for a resend."""
     if not files:
         return
+    outcomes = outgoing.commitment
     instances = [objects.decoded(file) for file in files.values()]
     classes = [instance.SOPClassUID for instance in instances]
     transaction_uid = _transaction(destination, instances, outcomes) if destination.storage_commitment else ""
     with associate(
         destination, [*classes, STORAGE_COMMITMENT] if transaction_uid else classes
     ) as association:
+        outgoing.set_in_doubt(True)
         objects.store_each(destination.name, files, lambda file: store(association, objects.decoded(file)))
         if not transaction_uid or outcomes(transaction_uid):
             return

@@ -9,7 +9,11 @@ from retinode.settings.pacs import DicomWebDestination
 
 
 def send(destination: DicomWebDestination, outgoing: Outgoing) -> None:
-    _deliver(destination, objects.report_files(destination, outgoing))
+    try:
+        _deliver(destination, objects.report_files(destination, outgoing))
+    except http.UnreachableError:
+        outgoing.set_in_doubt(outgoing.in_doubt)  # it adds nothing to withdraw
+        raise
 
 
 def retract(destination: DicomWebDestination, outgoing: Outgoing) -> None:

@@ -6,6 +6,7 @@ from io import BytesIO
 from pydicom import Dataset, dcmread, uid
 
 from retinode.errors import HoldError, PassingFaultError
+from retinode.peers.http import UnreachableError
 from retinode.reporting.rejection_note import rejection_note
 from retinode.reporting.report import Format, Outgoing
 from retinode.reporting.sr_classes import SR_CLASSES, in_class
@@ -49,6 +50,8 @@ def store_each(name: str, files: Mapping[str, bytes], store: Callable[[bytes], N
     stored = next((kind for kind in files if kind not in faults), None)
     outcome = f"stored only the {stored.upper()}" if stored else "confirmed nothing as stored"
     message = " ".join([f"{name} {outcome}.", *dict.fromkeys(map(str, faults.values()))])
+    if not stored and all(isinstance(fault, UnreachableError) for fault in faults.values()):
+        raise UnreachableError(message)
     if waits := [
         fault.retry_after_seconds for fault in faults.values() if isinstance(fault, PassingFaultError)
     ]:
