@@ -1,13 +1,20 @@
 import pytest
+from pynetdicom import evt
 
+from retinode.peers.query_retrieve import FIND, MOVE
 from retinode.service.acceptance.check import check_site
 from retinode.service.acceptance.results import Verdict
+from retinode.service.acceptance.verify import RoundTrip
+from retinode.service.stand_ins import ehr_stand_in, pacs_stand_in
 from retinode.settings.node import Settings
+from retinode.store.database import Store
 from tests.support.bundles import altered_bundle, clinical_bundle
 from tests.support.medplum import medplum
 from tests.support.orthanc import orthanc
 from tests.support.outside import free_port
+from tests.support.reports import PATIENT
 from tests.support.running_node import running_node
+from tests.support.scripted_dicom import scripted_dicom
 
 
 def failures(settings):
@@ -39,6 +46,42 @@ def test_check_says_what_to_fix_and_creates_nothing(tmp_path):
         assert words in detail
     assert failures(Settings(data_dir=tmp_path / "new", listener={"port": free_port()})) == {}
     assert not (tmp_path / "new").exists()
+
+
+def test_check_fails_a_site_whose_peers_answer_but_would_file_and_fetch_nothing(tmp_path):
+    with (
+        scripted_dicom([FIND, MOVE], {evt.EVT_C_FIND: lambda event: iter(())}) as archive,
+        ehr_stand_in([PATIENT]) as ehr,
+    ):
+        settings = Settings(
+            data_dir=tmp_path,
+            issuer="Hospital",
+            listener={"port": free_port()},
+            priors={"source": archive.name},
+            destinations=[archive.model_copy(update={"objects": frozenset()}), ehr.destination],
+        )
+        found = failures(settings)
+        assert list(found) == ["Destination ehr", "Priors"]
+        assert "patient_id_systems" in found["Destination ehr"]
+        assert "does not offer C-GET" in found["Priors"]
+
+        by_move = settings.priors.model_copy(update={"method": "move"})
+        mended = settings.model_copy(update={"issuer": "HOSPITAL", "priors": by_move, "shadow": True})
+        details = {result.subject: result.detail for result in check_site(mended)}
+    assert details[f"Destination {archive.name}"].endswith("It is only queried.")
+    assert details["Destination ehr"].endswith("It is in shadow mode.")
+    assert details["Priors"].endswith("answers queries.")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"objects": frozenset()}, "queried"), ({"shadow": True}, "shadow")]
+)
+def test_verify_stores_no_phantom_in_a_pacs_that_is_to_be_sent_nothing(tmp_path, change, cause):
+    with pacs_stand_in() as pacs:
+        settings = Settings(data_dir=tmp_path, destinations=[pacs.destination.model_copy(update=change)])
+        with Store.open(settings) as store:
+            (result,) = RoundTrip(settings, store, settings.pacs(), tmp_path, "RETINODE", True, 1).run()
+    assert (result.verdict, cause in result.detail, pacs.instances) == (Verdict.FAILED, True, [])
 
 
 @pytest.fixture(scope="module")

@@ -12,11 +12,14 @@ from retinode.bundle import Bundle
 from retinode.errors import RetinodeError
 from retinode.findings import Indication, Task
 from retinode.inference.models import Models
+from retinode.peers import query_retrieve
 from retinode.peers.archive import find_studies
-from retinode.peers.dicom import VERIFICATION, associate
+from retinode.peers.dicom import VERIFICATION, accepts, associate
 from retinode.reporting.delivery import probe
+from retinode.reporting.delivery.chart import NOBODY
 from retinode.service.acceptance.results import Result, Verdict, attempt
 from retinode.settings.destinations import Destination
+from retinode.settings.ehr import FhirServerDestination
 from retinode.settings.fields import is_loopback
 from retinode.settings.node import Settings
 from retinode.settings.pacs import DicomDestination
@@ -61,13 +64,13 @@ def _cautions(settings: Settings) -> Iterator[Result]:
         "Images cross the network unencrypted. Set listener.tls.": not (is_local or settings.listener.tls),
         "Shadow mode is on, so nothing is sent.": settings.shadow,
         "No destination takes reports.": not settings.receivers,
-        "No issuer is set, so patients have no priors or trend.": not _has_issuer(settings),
+        "No issuer is set, so patients have no priors or trend.": not _issuers(settings),
     }
     yield from (Result("Configuration", Verdict.NOTE, text) for text, applies in cautions.items() if applies)
 
 
-def _has_issuer(settings: Settings) -> bool:
-    return bool(settings.issuer or settings.caller_issuers)
+def _issuers(settings: Settings) -> set[str]:
+    return {settings.issuer, *settings.caller_issuers.values()} - {""}
 
 
 def _bundle(settings: Settings) -> Iterator[Result]:
@@ -132,15 +135,33 @@ def _listener(settings: Settings) -> str:
 
 def _destination(settings: Settings, destination: Destination) -> str:
     probe(destination)
-    if destination.is_ehr and not _has_issuer(settings):
+    if destination.is_ehr and not _issuers(settings):
         raise RetinodeError("Spectralis images do not say who issued their patient IDs. Set issuer.")
-    when = "at once" if destination.release == "auto" else "after review"
-    return f"Ready ({destination.kind}). " + (
-        "It is in shadow mode." if destination.shadow else f"Reports go {when}."
-    )
+    if isinstance(destination, FhirServerDestination) and (
+        unknown := sorted(_issuers(settings) - destination.patient_id_systems.keys())
+    ):
+        raise RetinodeError(
+            f"Reports for patients of {', '.join(unknown)} would all be held. "
+            "Name each issuer in patient_id_systems, in the same letter case."
+        )
+    use = "Reports go at once." if destination.release == "auto" else "Reports go after review."
+    if destination not in settings.receivers:
+        use = "It is only queried."
+    elif settings.is_shadowed(destination.name):
+        use = "It is in shadow mode."
+    return f"Ready ({destination.kind}). {use}"
 
 
 def _priors(settings: Settings) -> str:
     source = settings.pacs()
-    find_studies(source, patient_id="RETINODE-CHECK")
+    find_studies(source, patient_id=NOBODY)
+    if isinstance(source, DicomDestination):
+        method = settings.retrieval_method(source)
+        needed = query_retrieve.MOVE if method == "move" else query_retrieve.GET
+        with associate(source, [query_retrieve.FIND, needed]) as association:
+            if not accepts(association, needed):
+                raise RetinodeError(
+                    f"{source.name} does not offer C-{method.upper()}. "
+                    "Enable it there, or change priors.method."
+                )
     return f"{source.name} answers queries."

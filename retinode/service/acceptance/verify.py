@@ -62,6 +62,12 @@ class RoundTrip:
         yield from _validate(self.out)
 
     def _store_in_pacs(self) -> str:
+        if not self.pacs.objects:
+            raise RetinodeError(
+                "It is only queried, so nothing was stored. Give --pacs one that takes reports."
+            )
+        if self.settings.is_shadowed(self.pacs.name):
+            raise RetinodeError("It is in shadow mode, so nothing was stored. End that to test delivery.")
         store_images(self.pacs, self.images)
         return f"Patient ID {self.images[0].PatientID}, study {self.images[0].StudyInstanceUID}."
 
