@@ -6,6 +6,7 @@ import subprocess
 from datetime import date, timedelta
 
 import pytest
+from pydicom import dcmread
 from pydicom.uid import generate_uid
 from sqlalchemy import func, select
 
@@ -133,6 +134,15 @@ def test_a_list_of_diagnoses_fills_a_cohort_that_training_reads(tmp_path, backfi
     ]
     assert [len(list(each.path.iterdir())) for each in sources] == [1, 1, 1]
     assert "2001-01-01" not in (tmp_path / "cohort/cohort.csv").read_text()
+
+
+def test_a_cohort_that_is_filled_again_keeps_no_image_that_was_since_corrected(tmp_path, site, backfill):
+    job, cohort = backfill("patient_id,label,date\n0000,ABCA4,2020-01-01\n"), tmp_path / "cohort"
+    job.fill_cohort(cohort)
+    (first,) = cohort.glob("images/*/*")
+    site.work(changed(dcmread(first), ImageLaterality="L"))
+    job.fill_cohort(cohort)
+    assert [dcmread(path).ImageLaterality for path in cohort.glob("images/*/*")] == ["L"]
 
 
 def test_an_outage_or_a_clash_of_files_stops_it_and_overwrites_nothing(tmp_path, site, backfill, monkeypatch):

@@ -37,6 +37,10 @@ class CohortFolder:
     def _copy(self, images: Images, target: Path) -> None:
         """Copies, not links, so that editing the cohort's files cannot change what the node holds."""
         make_private_folder(target)
+        current = {file.path.name for file in images.files}
+        for copy in target.glob("*.dcm"):
+            if copy.name not in current:  # corrected or set aside since an earlier run
+                copy.unlink()
         for file in images.files:
             is_image = file.reference().sop_class_uid in (*EN_FACE_CLASSES, TOMOGRAPHY_CLASS)
             if is_image and not (target / file.path.name).exists():
