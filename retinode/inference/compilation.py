@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from retinode.inference.threads import CORES
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing OpenVINO reports home
-import openvino  # noqa: E402
+import openvino  # type: ignore[import-untyped]  # noqa: E402
 
 VERSION = openvino.__version__.partition("-")[0]
 MOST_STREAMS = 4  # images in one network at once, each with buffers of its own

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from joblib import cpu_count
+from joblib import cpu_count  # type: ignore[import-untyped]
 
 CORES: int = cpu_count(only_physical_cores=True)  # within a container's quota and the process's affinity
 SCANS_AT_ONCE = 4

@@ -24,6 +24,7 @@ from retinode.training.cohort.uses import CohortFile, account, held_out
 from retinode.training.evaluation import recording
 from retinode.training.evaluation.card import describe_calibration
 from retinode.training.evaluation.cases import classes_of, ensembles_of
+from retinode.training.precision import with_precision_trial
 from retinode.training.scoring import Scored, patient_scores, score_examples
 
 DEFAULT_COVERAGE = 0.9
@@ -59,8 +60,20 @@ def calibrate_task(
         )
         cohort = calibration.as_served(usable, visits if task is Task.GENES else 1)
         _check_enough(task, classes, {entry.patient: entry.label for entry in cohort.entries})
-        becomes_demonstration = _becomes_demonstration(before, cohort)
-        images = _score(bundle, ensembles, cohort, classes)
+        return _calibrate(bundle, task, before, cohort, coverage, visits)
+
+
+def _calibrate(
+    bundle: Bundle,
+    task: Task,
+    before: GeneManifest | ScreenerManifest,
+    cohort: Cohort,
+    coverage: float | None,
+    visits: int | None,
+) -> Calibrated:
+    classes, ensembles = classes_of(before), ensembles_of(before)
+    becomes_demonstration = _becomes_demonstration(before, cohort)
+    images = _score(bundle, ensembles, cohort, classes)
 
     after: TaskManifest
     if isinstance(before, GeneManifest):
@@ -95,9 +108,9 @@ def calibrate_task(
         "seen": record_roles(bundle.folder, task, cohort, roles, before.seen),
         "trained_on_phantoms": before.trained_on_phantoms or becomes_demonstration,
     }
-    return Calibrated(
-        recording.save(bundle, task, after.model_copy(update=changes)), [*account(cohort), *lines]
-    )
+    validation = {modality: cohort.examples(modality, classes) for modality in cohort.modalities}
+    after = with_precision_trial(bundle.folder, after.model_copy(update=changes), validation)
+    return Calibrated(recording.save(bundle, task, after), [*account(cohort), *lines])
 
 
 def _check_enough(task: Task, classes: tuple[str, ...], label_of: Mapping[str, str]) -> None:

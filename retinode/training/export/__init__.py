@@ -13,7 +13,7 @@ from retinode.training.export.conversion import Outputs, convert
 from retinode.training.framework import tf
 from retinode.training.networks import Classifier, with_attention
 
-__all__ = ["TOLERANCE", "Outputs", "check_against", "export", "export_image_classifier", "export_multi_view"]
+__all__ = ["TOLERANCE", "Outputs", "check_against", "export", "export_image_classifier"]
 
 TOLERANCE = 1e-4
 
@@ -29,20 +29,6 @@ def export_image_classifier(network: Classifier, sample: Grey) -> bytes:
     return export(classify, "pixels", sample)
 
 
-def export_multi_view(network: Classifier, pooling: tuple[int, int], volume: Grey) -> tuple[bytes, bytes]:
-    """The views' graph, which pools them as `Examples.pooled` did for fitting, and the head's."""
-
-    def describe(pixels: tf.Tensor) -> Outputs:
-        pooled = tf.nn.avg_pool2d(pixels[..., None], pooling, pooling, "VALID")
-        return {"features": network.backbone(tf.squeeze(pooled, -1))[0]}
-
-    def join(features: tf.Tensor) -> Outputs:
-        return dict(zip(("probabilities", "embedding"), network.head(features), strict=True))
-
-    features = describe(tf.cast(volume, tf.float32))["features"].numpy()
-    return export(describe, "pixels", volume), export(join, "features", features[None])
-
-
 def export(function: Callable[[tf.Tensor], Outputs], input_name: str, sample: NDArray[Any]) -> bytes:
     """Convert a function of one batch, whose networks are float32.
 
@@ -54,7 +40,7 @@ def export(function: Callable[[tf.Tensor], Outputs], input_name: str, sample: ND
 
 
 def check_against(function: Callable[[tf.Tensor], Outputs], graph: bytes, sample: NDArray[Any]) -> None:
-    served = Engine().load(graph)(sample)
+    served = Engine().load(graph).run(sample.astype(np.float32))  # in one batch, as a GPU takes it
     with tf.device("CPU"):  # a GPU multiplies in TF32, which is further off than the tolerance
         outputs = function(tf.cast(sample, tf.float32))
     for name, tensor in outputs.items():

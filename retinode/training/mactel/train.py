@@ -21,6 +21,7 @@ from retinode.training.mactel.recipe import MacTelRecipe
 from retinode.training.mactel.repeatability import LEAST_EYES, repeat_acquisitions, repeatability
 from retinode.training.mactel.scale import check_tracks_grades, fit_scale
 from retinode.training.mactel.scores import quoted_figures, score_volumes
+from retinode.training.precision import with_precision_trial
 from retinode.training.progress import say
 from retinode.training.recipes import load_recipe
 
@@ -64,6 +65,7 @@ def train_from_cohort(
     repeats = repeat_acquisitions(data.cohort.where(lambda entry: entry.patient not in fitted))
     volumes = data.split(Modality.OCT).map(Examples.listed)
     entry = train_mactel(out, volumes, repeats, data.classes, loaded, used.origin, seed, work)
+    entry = with_precision_trial(out, entry, {Modality.OCT: volumes.calibration})
     return set_task(out, Task.MACTEL, entry.model_copy(update={"seen": used.record(out)}))
 
 
