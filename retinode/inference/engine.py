@@ -59,7 +59,7 @@ class Engine:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _ERRORS_ONLY
         options.intra_op_num_threads = 1
-        options.enable_cpu_mem_arena = False  # each network would keep its own peak
+        options.add_session_config_entry("session.use_env_allocators", "1")
         # TF32 is CUDA's default, and would give other answers than the CPU.
         providers = [(_CUDA, {"use_tf32": "0"}), _CPU] if self.device == "cuda" else [_CPU]
         session = onnxruntime.InferenceSession(graph, options, providers=providers)
@@ -118,6 +118,14 @@ def run_all(networks: Sequence[Network], batch: NDArray[Any]) -> list[Outputs]:
     return [{name: np.concatenate([one[name] for one in each]) for name in each[0]} for each in by_network]
 
 
+def _share_one_arena() -> None:
+    """With one each, every network would keep its own peak. With none, page faults slow a pass by a third."""
+    memory = onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    )
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
+
+
 def _cuda_is_usable() -> bool:
     """The GPU build lists CUDA on any machine, so ask the driver and load the provider's libraries."""
     if _CUDA not in onnxruntime.get_available_providers():
@@ -130,3 +138,6 @@ def _cuda_is_usable() -> bool:
     except OSError:
         return False
     return True
+
+
+_share_one_arena()
