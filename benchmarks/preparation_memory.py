@@ -1,11 +1,11 @@
-"""Peak resident memory for a cohort of DICOM phantoms, and for one ten times its size.
+"""Peak resident memory for a cohort of DICOM phantoms, and for one ten times its size. For Linux.
 
-python benchmarks/preparation_memory.py [--patients 150]
+python benchmarks/preparation_memory.py [--patients 100] [--only-preparation]
 """
 
 import argparse
 import os
-import resource
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
@@ -43,7 +43,8 @@ def write_patients(folder: Path, count: int) -> list[tuple[str, str, str]]:
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    """`getrusage` would count the parent's memory too."""
+    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 def prepare(cohort: Path, recipe: Path, work: Path) -> float:
@@ -64,15 +65,17 @@ def train_whole(cohort: Path, recipe: Path, work: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patients", type=int, default=150)
-    patients = parser.parse_args().patients
-    sizes, growths = (patients, 10 * patients), []
+    parser.add_argument("--patients", type=int, default=100)
+    parser.add_argument("--only-preparation", action="store_true")
+    options = parser.parse_args()
+    sizes, growths = (options.patients, 10 * options.patients), []
+    jobs = [("Preparation", prepare), ("All of training, with a tiny network", train_whole)]
     with TemporaryDirectory() as folder:
         work = Path(folder)
         os.environ[KEY_VARIABLE] = str(work / "cohort.key")
         (recipe := work / "recipe.toml").write_text(RECIPE)
         rows = write_patients(work, max(sizes))
-        for title, job in (("Preparation", prepare), ("All of training, with a tiny network", train_whole)):
+        for title, job in jobs[:1] if options.only_preparation else jobs:
             peaks = []
             for size in sizes:
                 write_csv(work / f"{size}.csv", ["path", "patient_id", "label"], rows[:size])

@@ -13,6 +13,7 @@ from retinode.training.cohort.listing import Role
 from retinode.training.cohort.uses import CohortFile, TrainingCohort, for_training
 from retinode.training.evaluation.card import write_card
 from retinode.training.examples import Examples, Split, patients_by_class
+from retinode.training.precision import with_precision_trial
 from retinode.training.progress import say
 from retinode.training.recipes import GeneRecipe, ImageRecipe, load_recipe
 from retinode.training.recipes.files import BASE_KEY, recipe_path
@@ -86,7 +87,8 @@ def _train_images(data: TrainingCohort, recipe: ImageRecipe, work: Path, seed: i
         tasks.train_screener(folder, images[Modality.FAF], recipe, data.origin, seed, work)
     else:
         tasks.train_quality(folder, images, recipe, data.origin, seed, work)
-    entry = Bundle.open(folder).manifest.tasks[data.task]
+    validation = {modality: split.calibration for modality, split in images.items()}
+    entry = with_precision_trial(folder, Bundle.open(folder).manifest.tasks[data.task], validation)
     return set_task(folder, data.task, entry.model_copy(update={"seen": data.record(folder)}))
 
 
