@@ -109,7 +109,7 @@ def against_graders(volumes: ScoredVolumes, graders: Mapping[str, Choices], boun
     """The scale cannot tell two volumes apart when they differ by no more than `bound`."""
     pairs = sorted({pair for choices in graders.values() for pair in choices})
     gaps = {pair: float(volumes.severities[pair[0]] - volumes.severities[pair[1]]) for pair in pairs}
-    scale = {
+    scale: Choices = {
         pair: Worse.NEITHER if abs(gap) <= bound else Worse.FIRST if gap > 0 else Worse.SECOND
         for pair, gap in gaps.items()
     }
@@ -170,7 +170,8 @@ def _gap_plot(lines: Mapping[str, Sequence[tuple[float, str]]], by: str) -> page
                 for gap, each in choices
                 if each == outcome
             ]
-            axes.scatter(*np.reshape(points, (-1, 2)).T, s=14, color=colour, alpha=0.6, label=outcome)
+            across, down = np.reshape(points, (-1, 2)).T
+            axes.scatter(across, down, s=14, color=colour, alpha=0.6, label=outcome)
         axes.set_yticks(range(len(lines)), list(lines))
         axes.set(xlabel="difference in severity", ylim=(len(lines) - 0.5, -0.5))
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.5, handletextpad=0)

@@ -72,8 +72,9 @@ class Scale:
             "scale",
             [helper.make_tensor_value_info("embedding", TensorProto.FLOAT, ["N", len(self.plane.weights)])],
             [
-                helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
-                for name, shape in (("severity", ["N"]), ("plane", ["N", 2]), ("pca_severity", ["N"]))
+                helper.make_tensor_value_info("severity", TensorProto.DOUBLE, ["N"]),
+                helper.make_tensor_value_info("plane", TensorProto.DOUBLE, ["N", 2]),
+                helper.make_tensor_value_info("pca_severity", TensorProto.DOUBLE, ["N"]),
             ],
             [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
         )
@@ -150,7 +151,7 @@ def _umap_plane(points: Floats, grades: Indices, recipe: ScaleRecipe, attempt: i
     if recipe.guided:
         given = np.vstack([points, _blends(points, grades)])
         # UMAP stretches each axis of its start to one length, which keeps the shape only along a diagonal.
-        start = _principal_plane(given) @ np.array([[1, 1], [1, -1]])  # type: ignore[assignment]
+        start = _principal_plane(given) @ np.array([[1, 1], [1, -1]])
     reducer = umap.UMAP(
         n_neighbors=min(recipe.neighbours, len(given) // 2),
         min_dist=0.01,
