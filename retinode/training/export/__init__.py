@@ -40,6 +40,8 @@ def export(function: Callable[[tf.Tensor], Outputs], input_name: str, sample: ND
 
 
 def check_against(function: Callable[[tf.Tensor], Outputs], graph: bytes, sample: NDArray[Any]) -> None:
+    if len(sample) == 1:  # TensorFlow's oneDNN convolves a batch of one a thousand times slower on some CPUs
+        sample = np.concatenate([sample, sample])
     served = Engine().load(graph).run(sample.astype(np.float32))  # in one batch, as a GPU takes it
     with tf.device("CPU"):  # a GPU multiplies in TF32, which is further off than the tolerance
         outputs = function(tf.cast(sample, tf.float32))
