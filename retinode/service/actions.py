@@ -175,7 +175,7 @@ def _person(name: str, role: str) -> str:
 
 
 def _current_revision(study: StudyRow, number: int | None) -> RevisionRow:
-    last = len(study.revisions)
+    last = study.revisions[-1].number if study.revisions else 0
     if number is not None and not 1 <= number <= last:
         raise RetinodeError(f"Study {study.id} has no revision {number}.")
     if number is not None and number < last:

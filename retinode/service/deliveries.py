@@ -17,7 +17,7 @@ from retinode.service.retries import retry_later
 from retinode.service.stored_reports import read_outgoing, read_report
 from retinode.settings.node import Settings
 from retinode.store import commitments
-from retinode.store.database import Store
+from retinode.store.database import DATABASE_FAULTS, Store
 from retinode.store.tables import DeliveryRow, DeliveryState, RevisionRow, StudyRow, StudyState, now
 
 log = structlog.get_logger()
@@ -26,6 +26,7 @@ log = structlog.get_logger()
 def _sendable() -> Select[DeliveryRow]:
     """A destination gets a study's reports and retractions in the order that they were made.
 
+    One that another worker is still sending counts, even if it has been superseded on the way.
     No report leaves while its study is changing or held, or before a held retraction is settled.
     """
     earlier, earlier_revision = aliased(DeliveryRow), aliased(RevisionRow)
@@ -35,7 +36,9 @@ def _sendable() -> Select[DeliveryRow]:
         earlier.revision_id == earlier_revision.id,
         earlier.destination == DeliveryRow.destination,
         earlier.id < DeliveryRow.id,
-        earlier.job.is_not(None) | (is_held_retraction & ~DeliveryRow.is_retraction),
+        earlier.job.is_not(None)
+        | earlier.worker.is_not(None)
+        | (is_held_retraction & ~DeliveryRow.is_retraction),
     )
     joined = select(DeliveryRow).join(RevisionRow).join(StudyRow)
     return joined.where(DeliveryRow.is_retraction | (StudyRow.state == StudyState.REPORTED), ~is_behind)
@@ -50,9 +53,15 @@ class Courier:
     store: Store
 
     def ready(self, limit: int) -> list[DeliveryRow]:
+        """Up to `limit` for each destination, so that one with a backlog hides no other's."""
+        is_due = (DeliveryRow.due_at <= now()) & DeliveryRow.worker.is_(None)
+        due = SENDABLE.where(is_due).order_by(DeliveryRow.due_at).limit(limit)
         with self.store.reading() as session:
-            due = SENDABLE.where(DeliveryRow.due_at <= now()).order_by(DeliveryRow.due_at).limit(limit)
-            return list(session.scalars(due))
+            names = session.scalars(select(DeliveryRow.destination).where(is_due).distinct()).all()
+            rows = [
+                row for name in names for row in session.scalars(due.where(DeliveryRow.destination == name))
+            ]
+        return sorted(rows, key=lambda row: (row.due_at, row.id))
 
     def run(self, delivery_id: int, job: str) -> None:
         with self._locked(delivery_id) as delivery:
@@ -64,6 +73,8 @@ class Courier:
         fault = self._attempt(delivery, replaced, arrived_before)
         with self._locked(delivery_id) as delivery:
             if fault is None:  # a fact, even if it was superseded on the way
+                if delivery.job != job:
+                    self._mend_order(delivery)
                 delivery.move_to(DeliveryState.SENT)
             elif delivery.job != job:
                 return
@@ -75,11 +86,24 @@ class Courier:
             else:
                 delivery.move_to(DeliveryState.SUPERSEDED, str(fault))
 
-    def abandon(self, delivery_id: int, job: str, *, crashed: bool) -> None:
-        """For a job that ended without settling its delivery. Sending again is always safe."""
-        with self._locked(delivery_id) as delivery:
-            if delivery.job == job:
-                delivery.schedule(now())
+    def _mend_order(self, late: DeliveryRow) -> None:
+        """A worker that was taken for dead has sent this after all, perhaps on top of what followed it."""
+        study, destination = late.revision.study, self.settings.destination(late.destination)
+        followers = [
+            each
+            for each in study.deliveries
+            if each.destination == late.destination and each.id > late.id and each.state == DeliveryState.SENT
+        ]
+        for retraction in (
+            each for each in followers if each.is_retraction and each.revision is late.revision
+        ):
+            retraction.move_to(DeliveryState.QUEUED)
+        # An EHR shows what came last, and takes the same revision only once. PACS keeps both.
+        is_hidden = any(each.revision is study.current for each in followers)
+        if is_hidden and destination and destination.is_ehr and study.state == StudyState.REPORTED:
+            study.note("rerun", f"An earlier revision reached {late.destination} late.")
+            study.rerun_requested = True
+            study.requeue()
 
     def _may_go(self, delivery: DeliveryRow, job: str) -> bool:
         session = object_session(delivery)
@@ -102,7 +126,8 @@ class Courier:
             with self._locked(delivery.id) as locked:
                 if in_doubt and locked.job != delivery.job:  # a retraction would not know of this write
                     raise PassingFaultError("It was superseded on the way.")
-                locked.in_doubt, locked.may_have_arrived = in_doubt, in_doubt or arrived_before
+                if locked.worker == delivery.worker:  # or it was taken for dead, and another worker knows
+                    locked.in_doubt, locked.may_have_arrived = in_doubt, in_doubt or arrived_before
 
         try:
             destination = self.settings.destination(delivery.destination)
@@ -119,7 +144,7 @@ class Courier:
             (kinds.retract if delivery.is_retraction else kinds.deliver)(destination, outgoing)
         except RetinodeError as error:
             return error
-        except OSError as error:
+        except (OSError, *DATABASE_FAULTS) as error:
             return PassingFaultError(f"The report could not be read or sent ({describe(error)}).")
         except Exception as error:  # the job's boundary: one report must not stop the others
             log.exception("delivery failed", study=delivery.revision.study_id, to=delivery.destination)

@@ -8,7 +8,6 @@ from threading import Event
 
 import structlog
 
-from retinode.bundle import Bundle
 from retinode.listener.server import listening
 from retinode.reporting.report import MANUFACTURER
 from retinode.service.logs import configure_logging, log_journal
@@ -27,10 +26,10 @@ def running(settings: Settings, roles: Collection[Role] = tuple(Role)) -> Iterat
         store.on_journal = log_journal
         if Role.WORKER in roles:
             # A listener alone needs neither the models' libraries nor their memory.
-            from retinode.inference.models import Models
+            from retinode.service.isolation import load_models
             from retinode.service.worker import working
 
-            models = Models.load(Bundle.open(settings.bundle), settings.device)
+            models = load_models(settings)
             parts.enter_context(working(settings, store, models))
             if models.is_demonstration:
                 log.warning("This is a demonstration bundle. Real patients' studies are kept and held.")

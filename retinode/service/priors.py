@@ -8,7 +8,6 @@ from datetime import date, timedelta
 
 import structlog
 from sqlalchemy import delete, select, update
-from sqlalchemy.exc import OperationalError
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
 from retinode.identity import Patient
@@ -19,11 +18,12 @@ from retinode.service.retries import retry_later
 from retinode.service.visits import prior_dates
 from retinode.settings.node import Settings
 from retinode.settings.priors import PriorsSettings
-from retinode.store.database import Store
+from retinode.store.database import DATABASE_FAULTS, Store
 from retinode.store.intake import UnwantedImageError, may_fit
 from retinode.store.tables import InstanceRow, Origin, RequestRow, SearchRow, StudyRow, StudyState, now
 
 GIVE_UP_AFTER = timedelta(days=1)  # later than this, a revised report would only surprise its reader
+MAX_INTERRUPTIONS = 8
 
 log = structlog.get_logger()
 
@@ -51,8 +51,8 @@ class Searcher:
 
     def ready(self, limit: int) -> list[SearchRow]:
         with self.store.reading() as session:
-            due = select(SearchRow).where(SearchRow.due_at <= now()).order_by(SearchRow.due_at).limit(limit)
-            return list(session.scalars(due))
+            due = select(SearchRow).where(SearchRow.due_at <= now(), SearchRow.worker.is_(None))
+            return list(session.scalars(due.order_by(SearchRow.due_at).limit(limit)))
 
     def run(self, search_id: int, job: str) -> None:
         with self.store.reading() as session:
@@ -63,10 +63,12 @@ class Searcher:
         fault: RetinodeError | None = None
         summary = ""
         try:
+            if search.interruptions >= MAX_INTERRUPTIONS:
+                raise HoldError("The worker stopped many times while it fetched them.")
             summary = self._fetch(patient, dates)
         except RetinodeError as error:
             fault = error
-        except (OSError, OperationalError) as error:
+        except (OSError, *DATABASE_FAULTS) as error:
             fault = PassingFaultError(f"The disk or database failed ({describe(error)}).")
         except Exception as error:  # the job's boundary: the study is still reported
             log.exception("fetching priors failed", study=search.study_id)
@@ -78,14 +80,6 @@ class Searcher:
                 retry_later(search, str(fault), fault.retry_after_seconds)
             else:
                 _end(search, str(fault or summary), is_complete=fault is None)
-
-    def abandon(self, search_id: int, job: str, *, crashed: bool) -> None:
-        """For a job that ended without settling its search."""
-        with self._locked(search_id) as search:
-            if search.job == job and crashed:
-                _end(search, "The worker stopped several times while it fetched them.", is_complete=False)
-            elif search.job == job:
-                search.schedule(now())
 
     def _fetch(self, patient: Patient, dates: tuple[date, date] | None) -> str:
         """Newest first. A study that cannot be had does not keep the others away."""

@@ -11,7 +11,6 @@ from datetime import datetime, timedelta
 
 import structlog
 from sqlalchemy import select
-from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import selectinload
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
@@ -19,7 +18,7 @@ from retinode.identity import Patient
 from retinode.inference.models import Models
 from retinode.listener.transfers import Arriving, arriving_images
 from retinode.reporting.report import Report, ReportUids
-from retinode.service import ledger
+from retinode.service import clock, ledger
 from retinode.service.logs import describe
 from retinode.service.pipeline import Analysis, History, analyse_study
 from retinode.service.priors import search_for
@@ -27,12 +26,17 @@ from retinode.service.retries import retry_later
 from retinode.service.stored_reports import read_report, store_report
 from retinode.service.visits import Holdings, IdentityError, Images, all_files
 from retinode.settings.node import Settings
-from retinode.store.database import Store
+from retinode.store.database import DATABASE_FAULTS, Store
 from retinode.store.dependants import requeue_dependants
 from retinode.store.tables import DeliveryState, Origin, RevisionRow, StudyRow, StudyState, now
 
 NOTHING_RELEVANT = "The study holds no Spectralis retinal scan, so it gets no report."
-CRASHES_THE_WORKER = "The worker stopped several times while it was analysing this study."
+MAX_CRASHES = 3
+CRASHES_THE_WORKER = "Its analysis crashed or hung several times, in a process of its own."
+WAS_REMOVED = (
+    "The node once had this study and has removed it, so these may be only some of its images. "
+    "Send all of it from PACS, then rerun it."
+)
 REASSIGNED = "The study was sent again under another patient."
 STILL_RETRACTED = "It was retracted, and still names the same patient."
 AWAITING_PRIORS = "Its patient's earlier studies are being fetched."
@@ -53,8 +57,8 @@ class Reviser:
     def ready(self, limit: int) -> list[StudyRow]:
         """Studies whose quiet period is over, and of which no image is still arriving."""
         with self.store.reading() as session:
-            due = select(StudyRow).where(StudyRow.due_at <= now()).order_by(StudyRow.due_at).limit(limit)
-            studies = session.scalars(due).all()
+            due = select(StudyRow).where(StudyRow.due_at <= now(), StudyRow.worker.is_(None))
+            studies = session.scalars(due.order_by(StudyRow.due_at).limit(limit)).all()
         arriving = self._arriving() if studies else []
         return [study for study in studies if not self._is_delayed(study, arriving)]
 
@@ -62,7 +66,7 @@ class Reviser:
         with suppress(_OvertakenError):
             try:
                 self._revise(study_id, job)
-            except (PassingFaultError, OSError, OperationalError) as error:
+            except (PassingFaultError, OSError, *DATABASE_FAULTS) as error:
                 with self._settling(study_id, job) as study:
                     retry_later(study, f"The disk or database failed ({describe(error)}).")
             except RetinodeError as error:
@@ -73,13 +77,16 @@ class Reviser:
                 log.exception("analysis failed", study=study_id)
                 self._hold(study_id, job, f"Analysis failed with {describe(error)}; the log says where.")
 
-    def abandon(self, study_id: int, job: str, *, crashed: bool) -> None:
-        """For a job that ended without settling its study."""
+    def record_crash(self, study_id: int, job: str) -> None:
+        """A process that was analysing only this study has died or hung."""
         with suppress(_OvertakenError), self._settling(study_id, job) as study:
-            if crashed:
-                study.move_to(StudyState.HELD, CRASHES_THE_WORKER)
-            else:
-                study.schedule(now())
+            study.crashes += 1
+            if study.crashes < MAX_CRASHES:
+                retry_later(study, "Its analysis crashed or hung.")
+                return
+            interruptions = study.interruptions
+            study.move_to(StudyState.HELD, CRASHES_THE_WORKER)
+            study.interruptions = interruptions  # so that a rerun does not put a worker at risk
 
     def _revise(self, study_id: int, job: str) -> None:
         with self.store.reading() as session:
@@ -89,6 +96,8 @@ class Reviser:
             return None
         holdings = Holdings(self.settings, self.store)
         self._wait_until_quiet(study, job, [study])
+        if not (study.revisions or study.rerun_requested) and holdings.was_removed(study):
+            raise HoldError(WAS_REMOVED)
         instances = holdings.instances(study)
         patient = holdings.patient(instances)
         previous = read_report(self.store.spool, study.revisions[-1]) if study.revisions else None
@@ -147,6 +156,7 @@ class Reviser:
             search = search_for(locked, patient, self.settings.priors)
             if search is None or search.is_complete:
                 return False
+            search.started_at = min(search.started_at, now())  # the clock may have been set back
             deadline = search.started_at + timedelta(seconds=self.settings.priors.wait_seconds)
             if not search.job or deadline <= now():
                 return True
@@ -246,6 +256,8 @@ class Reviser:
         return arriving_images(self.store.spool.incoming, self.settings.listener.idle_timeout_seconds)
 
     def _quiet_at(self, study: StudyRow) -> datetime:
+        if study.last_received_at > now() + clock.TOLERANCE:  # its job's own wait has been put right
+            return now()
         return study.last_received_at + timedelta(seconds=self.settings.listener.quiet_seconds)
 
     def _is_delayed(self, study: StudyRow, arriving: Sequence[Arriving]) -> bool:
@@ -260,7 +272,9 @@ def _is_another(reported: Patient, patient: Patient) -> bool:
 def _next_report(analysis: Analysis, study: StudyRow, previous: Report | None) -> Report:
     """A retracted report is not cited, as it may be another patient's. Its UIDs are not used again."""
     number, last = (previous.revision + 1, previous.uids) if previous else (1, None)
-    report = analysis.report(number, last if study.current else None, created=now().astimezone())
+    # Receivers order revisions by their times, so one is never dated before the last.
+    created = max(now(), previous.created + timedelta(milliseconds=1)) if previous else now()
+    report = analysis.report(number, last if study.current else None, created=created.astimezone())
     uids = ReportUids.derive(report.fingerprint, report.findings.model.bundle_hash, last)
     return report.model_copy(update={"uids": uids})
 

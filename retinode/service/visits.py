@@ -18,6 +18,7 @@ from retinode.settings.node import Settings
 from retinode.settings.priors import PriorsSettings
 from retinode.store.database import Store
 from retinode.store.tables import InstanceRow, StudyRow, StudyState
+from retinode.store.upkeep_tables import TombstoneRow
 
 DAYS_PER_YEAR = 365.25
 
@@ -60,6 +61,13 @@ class Holdings:
         with self.store.reading() as session:
             return session.scalars(current).all()
 
+    def was_removed(self, study: StudyRow) -> bool:
+        """By retention or erasure, before these images came."""
+        with self.store.reading() as session:
+            return bool(
+                session.scalar(select(TombstoneRow.id).filter_by(key=TombstoneRow.key_for(study.uid)))
+            )
+
     def patient(self, instances: Sequence[InstanceRow]) -> Patient:
         """The issuer is looked up now, so that a corrected configuration needs only a rerun."""
         if not instances:
@@ -80,6 +88,7 @@ class Holdings:
     def images(self, study: StudyRow, instances: Sequence[InstanceRow]) -> Images:
         by_path = {self.store.spool.root / instance.path: instance for instance in instances}
         if not all(path.exists() for path in by_path):
+            self.store.spool.incoming.stat()  # if the whole volume is away, that passes
             raise HoldError("Some of the study's images are gone from the spool. Resend it from PACS.")
         files, unreadable = read_headers(by_path)
         return Images(

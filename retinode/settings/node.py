@@ -20,6 +20,7 @@ from retinode.settings.pacs import DicomDestination, PacsDestination
 from retinode.settings.priors import Method, PriorsSettings
 from retinode.settings.routes import DEFAULT_ROUTES
 from retinode.settings.selection import SelectionSettings
+from retinode.settings.upkeep import RetentionSettings, WorkerSettings
 from retinode.values import Value
 
 ENVIRONMENT_PREFIX = "RETINODE_"
@@ -34,6 +35,7 @@ class Settings(Value):
     database_url: SecretStr | None = None  # SQLite in data_dir, when absent
     bundle: str = "demo"
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32"] = "auto"
     issuer: str = ""
     caller_issuers: dict[IncomingTitle, str] = Field(default_factory=dict)
     listener: ListenerSettings = ListenerSettings()
@@ -41,6 +43,8 @@ class Settings(Value):
     routes: dict[IncomingTitle, Route] = Field(DEFAULT_ROUTES, min_length=1)
     selection: SelectionSettings = SelectionSettings()
     priors: PriorsSettings = PriorsSettings()
+    worker: WorkerSettings = WorkerSettings()
+    retention: RetentionSettings = RetentionSettings()
     shadow: bool = False  # analyse everything, and send nothing
     destinations: tuple[Destination, ...] = ()
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, MetaData, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.orm import Session
 
 from retinode.errors import RetinodeError
@@ -19,6 +20,17 @@ from retinode.store.tables import JournalRow, Row
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 SCHEMA_VERSION = max(int(path.name[:4]) for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+# A server that vanishes sends no error, so without these a connection would wait for hours.
+POSTGRESQL_OPTIONS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
+}
+STALLED_TRANSACTION_SECONDS = 60
+# It is away, full or busy, so the same work may succeed later.
+DATABASE_FAULTS = (OperationalError, InterfaceError, InternalError, PoolTimeoutError)
 
 
 class Store:
@@ -66,8 +78,16 @@ class Store:
         for entry in sorted((row for row in added if isinstance(row, JournalRow)), key=lambda row: row.id):
             self.on_journal(entry)
 
+    def drop_old_pages(self) -> None:
+        """SQLite's log still holds deleted rows. PostgreSQL's own vacuum sees to its pages."""
+        if self.engine.name == "sqlite":
+            with closing(self.engine.raw_connection()) as connection:
+                connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def _migrate(self) -> None:
         with self._writing_engine.begin() as connection:
+            if connection.dialect.name == "postgresql":  # a shared volume's file locks may be local
+                connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('retinode schema'))"))
             version = _schema_version(connection)
             if version > SCHEMA_VERSION:
                 raise RetinodeError("The database was written by a newer Retinode. Upgrade to open it.")
@@ -104,7 +124,7 @@ def _database_urls(settings: Settings) -> tuple[URL, URL]:
         raise fault from None
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise fault
-    url = url.set(drivername="postgresql+psycopg")
+    url = url.set(drivername="postgresql+psycopg", query={**POSTGRESQL_OPTIONS, **url.query})
     return url, url
 
 
@@ -120,18 +140,31 @@ def _prepare_sqlite(path: Path) -> URL:
 def _create_engine(url: URL) -> Engine:
     # Parameters are patient data, and would appear in errors.
     if url.get_backend_name() != "sqlite":
-        return create_engine(url, hide_parameters=True, pool_pre_ping=True)
+        return _postgresql_engine(url)
     engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30, "isolation_level": None})
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = ON")  # an erased patient must not linger in free pages
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
         # SQLite has no row locks. Its one write lock, taken first, stands in for SELECT FOR UPDATE.
         writes = connection.get_execution_options().get("writes")
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine
+
+
+def _postgresql_engine(url: URL) -> Engine:
+    engine = create_engine(url, hide_parameters=True, pool_pre_ping=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # A process that is paused or cut off must not keep a study locked.
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{STALLED_TRANSACTION_SECONDS}s'")
+        connection.commit()
 
     return engine

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import object_session
 
-from retinode.store.tables import StudyRow, StudyState
+from retinode.store.tables import IS_PURGED, StudyRow, StudyState
 
 
 def requeue_dependants(study: StudyRow, *, is_leaving: bool = False) -> None:
@@ -17,6 +17,7 @@ def requeue_dependants(study: StudyRow, *, is_leaving: bool = False) -> None:
     if is_leaving:
         is_dependant |= (StudyRow.state == StudyState.MERGED) & (StudyRow.date == study.date)
     others = select(StudyRow).where(StudyRow.patient_id == study.patient_id, StudyRow.id != study.id)
+    others = others.where(~IS_PURGED)  # they could only be held
     session = object_session(study)
     assert session
     for other in session.scalars(others.where(is_dependant).order_by(StudyRow.date).with_for_update()).all():

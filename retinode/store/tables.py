@@ -109,12 +109,16 @@ class Work(Row):
     attempts: Mapped[int] = mapped_column(default=0)  # that failed in a row
     job: Mapped[str | None]  # new each time that it is queued, so an overtaken job knows to stop
     due_at: Mapped[datetime | None] = mapped_column(index=True)
+    scheduled_at: Mapped[datetime | None]  # in the future, once the clock is set back
+    worker: Mapped[str | None] = mapped_column(index=True)  # that is running a job for it
+    interruptions: Mapped[int] = mapped_column(default=0)  # by a worker's death, since it last settled
 
     def schedule(self, due_at: datetime) -> None:
-        self.job, self.due_at = uuid4().hex, due_at
+        self.job, self.due_at, self.scheduled_at = uuid4().hex, due_at, now()
 
     def settle(self, reason: str = "") -> None:
-        self.job, self.due_at, self.reason, self.attempts = None, None, reason, 0
+        self.job, self.due_at, self.reason = None, None, reason
+        self.attempts = self.interruptions = 0
 
 
 class StudyRow(Work):
@@ -130,7 +134,10 @@ class StudyRow(Work):
     retracted_from: Mapped[str | None]  # a patient ID that an operator has said it does not belong to
     sendings: Mapped[int] = mapped_column(default=0)  # runs of arrivals, with an analysis between each
     first_received_at: Mapped[datetime]
-    last_received_at: Mapped[datetime]
+    last_received_at: Mapped[datetime] = mapped_column(index=True)
+    purged_through: Mapped[datetime | None]  # the last arrival before retention removed its images
+    scored_job: Mapped[str | None]  # the last one whose images a worker took to score early
+    crashes: Mapped[int] = mapped_column(default=0)  # of processes that were analysing it alone
     # For finding a study. Whose it is gets decided from all of its instances.
     patient_issuer: Mapped[str] = mapped_column(default="")
     patient_id: Mapped[str] = mapped_column(default="")
@@ -158,13 +165,16 @@ class StudyRow(Work):
         self.schedule(due_at or now())
 
     def move_to(self, state: StudyState, reason: str = "", **about: str | int) -> None:
-        self.state, self.rerun_requested, self.is_mixed = state, False, False
+        self.state, self.rerun_requested, self.is_mixed, self.crashes = state, False, False, 0
         self.settle(reason)
         self.note(state, reason, **about)
 
     def note(self, event: str, detail: str = "", **about: str | int | None) -> None:
         """Add to the journal. `about` may name a revision, a destination and a person."""
         self.journal.add(JournalRow(at=now(), event=event, detail=detail, **about))
+
+
+IS_PURGED = StudyRow.purged_through.is_not_distinct_from(StudyRow.last_received_at)
 
 
 class InstanceRow(Row):
@@ -289,3 +299,6 @@ class JournalRow(Row):
     revision: Mapped[int | None]
     destination: Mapped[str | None]
     person: Mapped[str | None]
+
+
+WORK_TABLES: tuple[type[Work], ...] = (StudyRow, SearchRow, DeliveryRow)

@@ -7,6 +7,7 @@ from retinode.bundle import Bundle
 from retinode.imaging.phantoms import Phantom, make_study
 from retinode.inference.models import Models
 from tests.support.bundles import clinical_bundle
+from tests.support.postgresql import postgresql_server
 from tests.support.site import open_site
 
 
@@ -34,6 +35,25 @@ def left(eyes):
 
 
 @pytest.fixture
-def site(tmp_path, models, right):
-    with open_site(models, right, data_dir=tmp_path) as site:
+def database():
+    """Settings that choose the database. A module runs on both by returning `each_database` here."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with postgresql_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def each_database(request):
+    if request.param == "sqlite":
+        return {}
+    return {"database_url": request.getfixturevalue("postgresql").new_database()}
+
+
+@pytest.fixture
+def site(tmp_path, models, right, database):
+    with open_site(models, right, data_dir=tmp_path, **database) as site:
         yield site

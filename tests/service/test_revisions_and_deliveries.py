@@ -1,7 +1,6 @@
 """The worker's jobs, run by hand: the real store, models, reports and peers, without the job engine."""
 
 import os
-from contextlib import ExitStack
 from copy import deepcopy
 from datetime import timedelta
 from pathlib import Path
@@ -19,8 +18,12 @@ from retinode.settings.node import Settings
 from retinode.store.tables import now
 from tests.support.instances import instance
 from tests.support.outside import free_port
-from tests.support.postgresql import postgresql
-from tests.support.site import open_site, states
+from tests.support.site import states
+
+
+@pytest.fixture
+def database(each_database):
+    return each_database
 
 
 def test_pacs_gets_the_report_at_once_and_the_ehr_only_after_review(site, right):
@@ -80,29 +83,23 @@ def test_only_a_change_or_a_rerun_makes_a_revision(site, right):
     assert (len(site.work().revisions), len(site.srs)) == (3, 3)
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_after_an_outage_stored_revisions_go_in_order_and_no_other_destination_waited(
-    database, tmp_path, models, right, left
-):
-    with ExitStack() as stack:
-        url = stack.enter_context(postgresql()) if database == "postgresql" else None
-        site = stack.enter_context(open_site(models, right, data_dir=tmp_path, database_url=url))
-        site.change("ehr", release="auto")
-        site.change("pacs", port=free_port())
-        site.work(right)
-        study = site.work(left)
-        assert states(study) == [{"pacs": "queued", "ehr": "sent"}] * 2
-        assert [revision.deliveries[0].attempts for revision in study.revisions] == [2, 0]
-        assert "did not answer" in study.reason
-        assert (len(site.ehr.transactions), len(site.ehr.resources("DiagnosticReport"))) == (2, 1)
+def test_after_an_outage_stored_revisions_go_in_order_and_no_other_destination_waited(site, right, left):
+    site.change("ehr", release="auto")
+    site.change("pacs", port=free_port())
+    site.work(right)
+    study = site.work(left)
+    assert states(study) == [{"pacs": "queued", "ehr": "sent"}] * 2
+    assert [revision.deliveries[0].attempts for revision in study.revisions] == [2, 0]
+    assert "did not answer" in study.reason
+    assert (len(site.ehr.transactions), len(site.ehr.resources("DiagnosticReport"))) == (2, 1)
 
-        site.change("pacs", port=site.pacs.destination.port)
-        assert site.work().status == "sent"
-        first, second = site.srs
-        [series] = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
-        assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
-        stored = (study.revisions[0].folder / Format.SR).read_bytes()
-        assert site.pacs.files[first.SOPInstanceUID][-2000:] == stored[-2000:]
+    site.change("pacs", port=site.pacs.destination.port)
+    assert site.work().status == "sent"
+    first, second = site.srs
+    [series] = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
+    assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
+    stored = (study.revisions[0].folder / Format.SR).read_bytes()
+    assert site.pacs.files[first.SOPInstanceUID][-2000:] == stored[-2000:]
 
 
 def test_back_off_grows_and_never_gives_up():
@@ -268,7 +265,10 @@ def test_a_full_disk_delays_a_study_and_an_unforeseen_error_holds_it_without_its
 def test_a_study_that_keeps_crashing_the_worker_is_set_aside(site, right):
     site.receive(right)
     [study] = site.reviser.ready(10)
-    site.reviser.abandon(study.id, study.job, crashed=True)
+    for _ in range(revisions.MAX_CRASHES):
+        with site.store.reading() as session:
+            job = session.get_one(type(study), study.id).job
+        site.reviser.record_crash(study.id, job)
     assert site.work().reason == revisions.CRASHES_THE_WORKER
 
 

@@ -1,4 +1,4 @@
-"""Studies, their instances, revisions, deliveries and journals, and what was asked of PACS."""
+"""Studies, their instances, revisions, deliveries and journals, what was asked of PACS, and upkeep."""
 
 from typing import Any
 
@@ -20,9 +20,9 @@ def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
 def _work() -> list[sa.Column[Any]]:
     return [
         *_required(sa.Text, "reason"),
-        *_required(sa.Integer, "attempts"),
-        *_optional(sa.Text, "job"),
-        *_optional(sa.DateTime, "due_at"),
+        *_required(sa.Integer, "attempts", "interruptions"),
+        *_optional(sa.Text, "job", "worker"),
+        *_optional(sa.DateTime, "due_at", "scheduled_at"),
     ]
 
 
@@ -48,8 +48,9 @@ def upgrade() -> None:
         ),
         *_required(sa.String(32), "state", "origin"),
         *_required(sa.Boolean, "rerun_requested", "is_mixed"),
-        *_required(sa.Integer, "sendings"),
-        *_optional(sa.Text, "retracted_from"),
+        *_required(sa.Integer, "sendings", "crashes"),
+        *_optional(sa.Text, "retracted_from", "scored_job"),
+        *_optional(sa.DateTime, "purged_through"),
         *_required(sa.DateTime, "first_received_at", "last_received_at"),
         *_work(),
         _unique("studies", "uid"),
@@ -119,7 +120,19 @@ def upgrade() -> None:
         *_optional(sa.Integer, "revision"),
         *_optional(sa.Text, "destination", "person"),
     )
+    _create(
+        "workers",
+        *_required(sa.Text, "name", "host"),
+        *_required(sa.BigInteger, "beats"),
+        *_required(sa.DateTime, "seen_at"),
+        _unique("workers", "name"),
+    )
+    _create("housekeeping", *_required(sa.DateTime, "began_at", "believed_at"))
+    _create("tombstones", *_required(sa.Text, "key"))
     for table, *columns in [
+        *((table, "worker") for table in ("studies", "deliveries", "searches")),
+        ("tombstones", "key"),
+        ("studies", "last_received_at"),
         ("studies", "state"),
         ("studies", "due_at"),
         ("studies", "patient_id", "patient_issuer"),
