@@ -16,6 +16,8 @@ from retinode.listener.connection import Connection
 from retinode.listener.places import MAX_UNASSOCIATED, Places
 from retinode.settings.listener import ListenerSettings
 
+STOP_POLL_SECONDS = 0.1
+
 log = structlog.get_logger()
 
 
@@ -41,7 +43,7 @@ class GatedServer(TCPServer):
             ) from error
 
     def __enter__(self) -> Self:
-        Thread(target=self.serve_forever, name="listener", daemon=True).start()
+        Thread(target=self.serve_forever, args=[STOP_POLL_SECONDS], name="listener", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from io import BytesIO
-from threading import Event, Thread
 from types import SimpleNamespace
 from typing import cast
 
@@ -25,10 +24,8 @@ from retinode.settings.node import Settings
 from retinode.settings.pacs import DicomDestination
 from retinode.store import commitments
 from retinode.store.database import Store
-from retinode.store.intake import restart_quiet_periods
 
 MAX_ASSOCIATIONS = 64
-UPKEEP_SECONDS = 10
 PROCESSING_FAILURE = 0x0110  # PS3.7 annex C
 
 log = structlog.get_logger()
@@ -45,26 +42,12 @@ class _Command(IntEnum):
 @contextmanager
 def listening(settings: Settings, store: Store, own_manufacturer: str) -> Iterator[None]:
     """Receive images until the block ends. Objects made by `own_manufacturer` are our reports."""
-    options, places, stopping = settings.listener, Places(MAX_ASSOCIATIONS), Event()
+    options, places = settings.listener, Places(MAX_ASSOCIATIONS)
     remove_abandoned(store.spool.incoming, options.idle_timeout_seconds)
     services = _Services(settings, store, places, Storage(settings, store, own_manufacturer))
     with GatedServer(options, places, services.serve):
-        Thread(target=_keep_up, args=[settings, store, stopping], name="upkeep", daemon=True).start()
         log.info("listening", host=options.host, port=options.port, titles=",".join(settings.routes))
-        try:
-            yield
-        finally:
-            stopping.set()
-
-
-def _keep_up(settings: Settings, store: Store, stopping: Event) -> None:
-    """Undoes what a killed listener or a clock that was set back has left."""
-    while not stopping.wait(UPKEEP_SECONDS):
-        try:
-            remove_abandoned(store.spool.incoming, settings.listener.idle_timeout_seconds)
-            restart_quiet_periods(store, settings)
-        except Exception:  # the thread's boundary: the database may be away for a while
-            log.exception("upkeep failed")
+        yield
 
 
 @dataclass(frozen=True)

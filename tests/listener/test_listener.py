@@ -12,19 +12,18 @@ from pynetdicom import AE
 from pynetdicom.dsutils import encode
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
-from sqlalchemy import select
 
 from retinode.errors import RetinodeError
 from retinode.listener.arrivals import Received, read_arrival
 from retinode.listener.server import listening
 from retinode.listener.transfers import arriving_images
 from retinode.reporting.report import MANUFACTURER
-from retinode.store.tables import InstanceRow
 from tests.support.instances import instance
 from tests.support.listening import started
 from tests.support.outside import eventually, require_tool
 from tests.support.raw_sender import associated, fragments
 from tests.support.running_node import storescu
+from tests.support.spooled import incoming, stored
 
 
 @pytest.fixture(scope="module")
@@ -33,19 +32,9 @@ def listener(tmp_path_factory):
         yield listener
 
 
-def stored(listener, image):
-    with listener.store.reading() as session:
-        paths = session.scalars(select(InstanceRow.path).filter_by(sop_instance_uid=image.SOPInstanceUID))
-        return [listener.store.spool.root / path for path in paths]
-
-
 def send(listener, image):
     with associated(listener.port, image) as association:
         return association.send_c_store(image)
-
-
-def incoming(listener):
-    return list(listener.store.spool.incoming.iterdir())
 
 
 def echo(listener, caller="PACS", called="RETINODE"):
