@@ -1,6 +1,6 @@
 """The paper recipe on real OCT B-scans: killed and resumed, and its speed beside plain Keras.
 
-python benchmarks/paper_training.py KERMANY_FOLDER [--only resumption|speed] [--patients 12] [--steps 4]
+python benchmarks/paper_training.py KERMANY_FOLDER [--only resumption|speed]
 """
 
 import argparse
@@ -95,9 +95,10 @@ def plain_keras(folder: Path, recipe: GeneRecipe) -> tuple[keras.Model, Iterator
     return model, flow
 
 
-def speed(rows: Sequence[kermany.Row], steps: int, work: Path) -> None:
+def speed(rows: Sequence[kermany.Row], steps: int, batch_size: int, work: Path) -> None:
     """The two take turns, `steps` at a time, so that both meet the same load."""
-    recipe = load_recipe("paper", Task.GENES, GeneRecipe).model_copy(update={"epochs": 1})
+    recipe = load_recipe("paper", Task.GENES, GeneRecipe)
+    recipe = recipe.model_copy(update={"epochs": 1, "batch_size": batch_size})
     count = ROUNDS * steps * recipe.batch_size
     rows = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[:count]]
     for row in rows:
@@ -154,6 +155,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["resumption", "speed"])
     parser.add_argument("--patients", type=int, default=12, help="per class, for the resumption")
     parser.add_argument("--steps", type=int, default=4, help="per turn, for the speed")
+    parser.add_argument("--batch-size", type=int, default=4, help="for the speed; 16 needs over 9 GB")
     options = parser.parse_args()
     rows = kermany.read_rows(options.folder)
     with TemporaryDirectory() as work:
@@ -161,7 +163,7 @@ def main() -> None:
         if options.only != "speed":
             resumption(rows, options.patients, Path(work))
         if options.only != "resumption":
-            speed(rows, options.steps, Path(work))
+            speed(rows, options.steps, options.batch_size, Path(work))
 
 
 if __name__ == "__main__":
