@@ -1,13 +1,18 @@
 """What an operator sees: where each study stands, why, and what to do next."""
 
+from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, func, select, union
+from sqlalchemy import ColumnElement, and_, bindparam, func, select, union
 from sqlalchemy.orm import Session, selectinload
 
+from retinode.errors import HoldError
+from retinode.reporting.report import Report
 from retinode.service.actions import find_study
+from retinode.service.rejection import REJECTED, UNFINISHED_DELIVERIES
+from retinode.service.stored_reports import read_report
 from retinode.store.database import Store
 from retinode.store.tables import (
     DeliveryRow,
@@ -20,7 +25,7 @@ from retinode.store.tables import (
 )
 from retinode.values import Value
 
-UNFINISHED_DELIVERIES = (DeliveryState.HELD, DeliveryState.WAITING, DeliveryState.QUEUED)
+MOST_UNFINISHED = 100  # of each status, unless more of the latest are asked for
 
 
 class Status(StrEnum):
@@ -30,6 +35,7 @@ class Status(StrEnum):
     WAITING = "waiting"
     QUEUED = "queued"
     SENT = "sent"
+    REJECTED = "rejected"
     REPORTED = "reported"  # with no destination to send it to
     SHADOW = "shadow"
     IGNORED = "ignored"
@@ -38,12 +44,25 @@ class Status(StrEnum):
     FETCHED = "fetched"
 
 
+UNFINISHED = (Status.HELD, Status.WAITING, Status.QUEUED)
+# How a report's deliveries can have ended. The first that its last revision has decides.
+_OUTCOMES = {
+    Status.REJECTED: (DeliveryRow.state == DeliveryState.DROPPED)
+    & (DeliveryRow.reason == REJECTED)
+    & RevisionRow.reviewer.is_(None),
+    Status.SENT: DeliveryRow.state == DeliveryState.SENT,
+    Status.SHADOW: DeliveryRow.state == DeliveryState.SHADOW,
+}
+
+
 class Delivery(Value):
     destination: str
     is_retraction: bool
     state: DeliveryState
     reason: str
     attempts: int
+    is_unconfirmed: bool
+    may_have_arrived: bool
     sent_at: datetime | None
 
 
@@ -61,10 +80,13 @@ class StudyOverview(Value):
     uid: str
     patient_issuer: str
     patient_id: str
+    patient_name: str
     date: str
     accession_number: str
     origin: Origin
     images: int
+    are_images_purged: bool
+    is_mixed: bool
     last_received_at: datetime
     status: Status
     reason: str
@@ -86,39 +108,77 @@ class StudyHistory(StudyOverview):
 
 
 def list_studies(store: Store, latest: int = 50) -> list[StudyOverview]:
-    """Every study that is unfinished, and the latest live ones whatever their status. Newest first."""
-    newest = (
-        select(StudyRow.id)
-        .filter_by(origin=Origin.LIVE)
-        .order_by(StudyRow.id.desc())
-        .limit(latest)
-        .subquery()
-    )
-    wanted = union(
-        select(newest.c.id),
-        select(StudyRow.id).where(StudyRow.state.in_([StudyState.HELD, StudyState.QUEUED])),
-        select(RevisionRow.study_id).join(DeliveryRow).where(DeliveryRow.state.in_(UNFINISHED_DELIVERIES)),
-    )
+    """The studies that are unfinished, and the latest live ones whatever their status. Newest first."""
+    newest = select(StudyRow.id).order_by(StudyRow.id.desc())
     with store.reading() as session:
-        return _overviews(store, session, StudyRow.id.in_(wanted))
+        ids = set(session.scalars(newest.filter_by(origin=Origin.LIVE).limit(latest)))
+        for status in UNFINISHED:
+            ids.update(session.scalars(newest.where(has_status(status)).limit(max(latest, MOST_UNFINISHED))))
+        return overviews(store, session, ids)
+
+
+def count_unfinished(store: Store) -> dict[Status, int]:
+    with store.reading() as session:
+        counted = select(func.count()).select_from(StudyRow)
+        return {status: session.scalar(counted.where(has_status(status))) or 0 for status in UNFINISHED}
+
+
+def has_status(status: Status, *, of_one: bool = False) -> ColumnElement[bool]:
+    """`_standing`, as SQL. It starts from an index, unless it is asked `of_one` study at a time."""
+    delivered = select(RevisionRow.study_id).join(DeliveryRow)
+
+    def has(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+        return delivered.where(RevisionRow.study_id == StudyRow.id, *conditions).correlate(StudyRow).exists()
+
+    is_busy = StudyRow.state.in_([StudyState.QUEUED, StudyState.HELD])
+    if status in UNFINISHED:
+        state = DeliveryState(status)
+        own = StudyRow.state.in_([each for each in StudyState if each.value == status.value])
+        graver = UNFINISHED_DELIVERIES[: UNFINISHED_DELIVERIES.index(state)]
+        is_next = and_(~is_busy, *(~has(DeliveryRow.state == each) for each in graver))
+        if of_one:
+            return own | (has(DeliveryRow.state == state) & is_next)
+        candidates = union(select(StudyRow.id).where(own), delivered.where(DeliveryRow.state == state))
+        return StudyRow.id.in_(candidates) & (own | is_next)
+    is_finished = ~has(DeliveryRow.state.in_(UNFINISHED_DELIVERIES))
+    if status not in _OUTCOMES and status != Status.REPORTED:
+        return (StudyRow.state == StudyState(status)) & is_finished
+    last = select(func.max(RevisionRow.number)).where(RevisionRow.study_id == StudyRow.id).correlate(StudyRow)
+    conditions: list[ColumnElement[bool]] = []
+    for outcome, ended_so in _OUTCOMES.items():
+        is_so = has(ended_so, RevisionRow.number == last.scalar_subquery())
+        if outcome == status:
+            # Sent is the usual end, so the newest studies soon fill a page.
+            among = [] if status == Status.SENT else [StudyRow.id.in_(delivered.where(ended_so))]
+            conditions = [*among, is_so, *conditions]
+            break
+        conditions.append(~is_so)
+    return and_(StudyRow.state == StudyState.REPORTED, *conditions, is_finished)
 
 
 def study_history(store: Store, study_name: str) -> StudyHistory:
     with store.reading() as session:
         study = find_study(session, study_name)
-        [overview] = _overviews(store, session, StudyRow.id == study.id)
+        [overview] = overviews(store, session, [study.id])
         entries = session.scalars(study.journal.select())
         journal = tuple(JournalEntry.model_validate(entry, from_attributes=True) for entry in entries)
         return StudyHistory(**dict(overview), journal=journal)
 
 
-def _overviews(store: Store, session: Session, condition: ColumnElement[bool]) -> list[StudyOverview]:
+def stored_report(store: Store, study_id: int, number: int) -> Report:
+    with store.reading() as session:
+        if revision := session.scalar(select(RevisionRow).filter_by(study_id=study_id, number=number)):
+            return read_report(store.spool, revision)
+    raise HoldError(f"Study {study_id} has no revision {number}.")
+
+
+def overviews(store: Store, session: Session, ids: Collection[int]) -> list[StudyOverview]:
     images = select(func.count()).where(
         InstanceRow.study_id == StudyRow.id, InstanceRow.replaced_at.is_(None)
     )
     query = (
         select(StudyRow, images.scalar_subquery())
-        .where(condition)
+        .where(StudyRow.id.in_(bindparam("ids", list(ids), literal_execute=True)))  # any number of them
         .options(selectinload(StudyRow.revisions).selectinload(RevisionRow.deliveries))
         .order_by(StudyRow.id.desc())
     )
@@ -132,10 +192,13 @@ def _overview(store: Store, study: StudyRow, images: int) -> StudyOverview:
         uid=study.uid,
         patient_issuer=study.patient_issuer,
         patient_id=study.patient_id,
+        patient_name=study.patient_name,
         date=study.date,
         accession_number=study.accession_number,
         origin=study.origin,
         images=images,
+        are_images_purged=study.purged_through == study.last_received_at,
+        is_mixed=study.state == StudyState.HELD and study.is_mixed,
         last_received_at=study.last_received_at,
         status=status,
         reason=reason,
@@ -164,9 +227,11 @@ def _standing(study: StudyRow) -> tuple[Status, str]:
             return Status(state), " ".join(_why(each) for each in found if each.reason)
     if study.state != StudyState.REPORTED:
         return Status(study.state), study.reason
-    states = {delivery.state for delivery in study.revisions[-1].deliveries}
+    last = study.revisions[-1].deliveries if study.revisions else []
+    if any(each.reason == REJECTED and not each.revision.reviewer for each in last):
+        return Status.REJECTED, REJECTED
     for state in (DeliveryState.SENT, DeliveryState.SHADOW):
-        if state in states:
+        if any(each.state == state for each in last):
             return Status(state), ""
     return Status.REPORTED, "No destination is configured."
 

@@ -67,7 +67,7 @@ class AuditRow(Row):
 
 
 class ConfirmationRow(Row):
-    """A genetic test's result, and how the report fared. That is kept here, as reports get purged."""
+    """A genetic test's result, and how the report fared."""
 
     __tablename__ = "confirmations"
 

@@ -11,6 +11,7 @@ from retinode.errors import RetinodeError
 if TYPE_CHECKING:
     from retinode.findings import Findings
     from retinode.imaging.phantoms import Phantom
+    from retinode.service.demo import Demonstration
 
 app = typer.Typer()
 
@@ -18,17 +19,42 @@ app = typer.Typer()
 @app.command()
 def demo(
     out: Annotated[Path, typer.Option(file_okay=False, help="Gets the reports.")] = Path("retinode-demo"),
+    keep_running: Annotated[
+        bool, typer.Option("--keep-running", help="Then serve the console, with a few more phantoms.")
+    ] = False,
 ) -> None:
     """Send a phantom study through the real node, to a PACS and an EHR stand-in on this machine."""
     typer.echo("Drawing a phantom's eyes and starting a node on loopback...")
 
-    from retinode.reporting import wording
-    from retinode.service.demo import PHANTOM, ROUTE, demonstrate
+    from retinode.service.demo import demonstration
     from retinode.service.logs import configure_logging
-    from retinode.service.offline import save_report
 
     configure_logging(sys.stderr, logging.ERROR)
-    result = demonstrate()
+    with demonstration() as result:
+        _save_and_describe(result, out)
+        if keep_running:
+            _serve_console(result)
+
+
+def _serve_console(result: "Demonstration") -> None:
+    from retinode.console.serving import answering, stop_signal
+    from retinode.service.demo import ACCOUNT
+    from retinode.service.roles import Role
+
+    wait = stop_signal()
+    with answering(result.settings, result.store, [Role.CONSOLE]):
+        typer.echo(f"\nThe console is at {result.settings.console.url}")
+        typer.echo(f"  Name:     {ACCOUNT}\n  Password: {result.add_account()}")
+        typer.echo("More phantoms are on their way. Ctrl-C stops the node and removes its data.")
+        result.send_others()
+        wait()
+
+
+def _save_and_describe(result: "Demonstration", out: Path) -> None:
+    from retinode.reporting import wording
+    from retinode.service.demo import PHANTOM, ROUTE
+    from retinode.service.offline import save_report
+
     try:
         folder = save_report(result.report, out)
     except OSError as error:

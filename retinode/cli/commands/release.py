@@ -15,10 +15,7 @@ def release(
     config: ConfigFile = None,
 ) -> None:
     """Send one revision that waits for review."""
-    from retinode.service import actions
-    from retinode.settings.node import load_settings
-    from retinode.store.database import Store
+    from retinode.service.desk import Desk
 
-    with Store.open(load_settings(config), create=False) as store:
-        destinations = actions.release(store, study, revision, reviewer)
-    typer.echo(f"Revision {revision} is queued for {', '.join(destinations)}.")
+    with Desk.at_terminal(config, reviewer) as desk:
+        typer.echo(desk.release(study, revision))

@@ -15,12 +15,9 @@ def rerun(
     config: ConfigFile = None,
 ) -> None:
     """Analyse a study again, with the node's present bundle and configuration. Also ends a hold."""
-    from retinode.service import actions
-    from retinode.settings.node import load_settings
-    from retinode.store.database import Store
+    from retinode.service.desk import Desk
 
     if held == (study is not None):
         raise RetinodeError("Name one study, or give --held.")
-    with Store.open(load_settings(config), create=False) as store:
-        queued = actions.rerun_held(store) if study is None else [actions.rerun(store, study)]
-    typer.echo("\n".join(f"Study {study_id} is queued." for study_id in queued) or "No study is held.")
+    with Desk.at_terminal(config) as desk:
+        typer.echo(desk.rerun_held() if study is None else desk.rerun(study))

@@ -15,11 +15,7 @@ def resend(
     config: ConfigFile = None,
 ) -> None:
     """Send a study's stored report to a destination that lost it, or never got it."""
-    from retinode.service import actions
-    from retinode.settings.node import load_settings
-    from retinode.store.database import Store
+    from retinode.service.desk import Desk
 
-    settings = load_settings(config)
-    with Store.open(settings, create=False) as store:
-        state, reason = actions.resend(store, settings, study, to, revision)
-    typer.echo(f"Its delivery to {to} is {state}. {reason}".rstrip())
+    with Desk.at_terminal(config) as desk:
+        typer.echo(desk.resend(study, to, revision))

@@ -14,13 +14,7 @@ def retract(
     config: ConfigFile = None,
 ) -> None:
     """Withdraw a study's reports from everywhere that they went, as when it is the wrong patient's."""
-    from retinode.service import actions
-    from retinode.settings.node import load_settings
-    from retinode.store.database import Store
+    from retinode.service.desk import Desk
 
-    with Store.open(load_settings(config), create=False) as store:
-        destinations = actions.retract(store, study, by)
-    where = (
-        f"It is being withdrawn from {', '.join(destinations)}" if destinations else "No destination has it"
-    )
-    typer.echo(f"The study is retracted. {where}.")
+    with Desk.at_terminal(config, by) as desk:
+        typer.echo(desk.retract(study))

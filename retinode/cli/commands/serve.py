@@ -13,11 +13,11 @@ def serve(
     config: ConfigFile = None,
     role: Annotated[list[Role] | None, typer.Option(help="Run only this part.", show_default="all")] = None,
 ) -> None:
-    """Run the node: receive studies, analyse them and deliver their reports."""
+    """Run the node: receive studies, analyse them, deliver their reports and serve the console."""
     from retinode.settings.node import load_settings
 
     settings = load_settings(config)
 
-    from retinode.service import node
+    from retinode.console import serving
 
-    node.serve(settings, role or tuple(Role))
+    serving.serve(settings, role or tuple(Role))

@@ -18,12 +18,9 @@ def set_aside(
     config: ConfigFile = None,
 ) -> None:
     """Stop using images that were corrected or removed in PACS, and analyse the rest of their study."""
-    from retinode.service import actions
-    from retinode.settings.node import load_settings
-    from retinode.store.database import Store
+    from retinode.service.desk import Desk
 
     if earlier == (keep_patient is not None):
         raise RetinodeError("Give either --earlier or --keep-patient.")
-    with Store.open(load_settings(config), create=False) as store:
-        aside, kept = actions.set_aside(store, study, keep_patient)
-    typer.echo(f"Images set aside: {aside}. Kept: {kept}. Sending an image again brings it back.")
+    with Desk.at_terminal(config) as desk:
+        typer.echo(desk.set_aside(study, keep_patient))

@@ -18,10 +18,7 @@ def settle(
     config: ConfigFile = None,
 ) -> None:
     """Say what became of an unconfirmed delivery, or of a retraction that is held."""
-    from retinode.service import actions
-    from retinode.settings.node import load_settings
-    from retinode.store.database import Store
+    from retinode.service.desk import Desk
 
-    with Store.open(load_settings(config), create=False) as store:
-        actions.settle(store, study, at, by, is_done=done)
-    typer.echo(f"It is recorded as done at {at}." if done else f"It is queued for {at}.")
+    with Desk.at_terminal(config, by) as desk:
+        typer.echo(desk.settle(study, at, is_done=done))

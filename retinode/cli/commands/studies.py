@@ -1,12 +1,14 @@
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from retinode.cli.options import ConfigFile
+from retinode.cli.printing import local_time
+from retinode.errors import RetinodeError
 
 if TYPE_CHECKING:
     from retinode.service.overview import StudyHistory, StudyOverview
+    from retinode.store.database import Store
 
 app = typer.Typer()
 
@@ -20,17 +22,28 @@ def studies(
     latest: Annotated[
         int, typer.Option(min=0, max=10**9, help="How many recent studies to add to the unfinished ones.")
     ] = 50,
+    search: Annotated[
+        str, typer.Option(help="List the latest with this name, patient ID, accession or date.")
+    ] = "",
+    status: Annotated[str | None, typer.Option(help="List the latest with this status.")] = None,
     config: ConfigFile = None,
 ) -> None:
     """List what is queued, held, waiting for review and sent."""
     from pydantic_core import to_json
 
-    from retinode.service.overview import list_studies, study_history
-    from retinode.settings.node import load_settings
-    from retinode.store.database import Store
+    from retinode.service import audit
+    from retinode.service.desk import Desk
+    from retinode.service.overview import study_history
 
-    with Store.open(load_settings(config), create=False) as store:
-        found = list_studies(store, latest) if study is None else study_history(store, study)
+    found: StudyHistory | list[StudyOverview]
+    with Desk.at_terminal(config) as desk:
+        if study is None:
+            found = _listed(desk.store, latest, search, status)
+            action = "searched" if search else "listed"
+            audit.record_listing(desk.store, desk.actor, action, (each.id for each in found))
+        else:
+            found = study_history(desk.store, study)
+            audit.record(desk.store, desk.actor, "viewed", found.id)
     if as_json:
         typer.echo(to_json(found, indent=2))
     elif not isinstance(found, list):
@@ -42,6 +55,25 @@ def studies(
         typer.echo("No studies.")
 
 
+def _listed(store: "Store", latest: int, search: str, status: str | None) -> "list[StudyOverview]":
+    from retinode.service.overview import Status, count_unfinished, list_studies
+    from retinode.service.worklist import Query, find_page
+
+    if status and status.lower() not in list(Status):
+        raise RetinodeError(f"A status is one of: {', '.join(Status)}.")
+    if search or status:
+        query = Query(search=search, status=Status(status.lower()) if status else None)
+        page = find_page(store, query, latest)
+        if page.next:
+            typer.echo("More studies match. Raise --latest to list them.", err=True)
+        return page.studies
+    found = list_studies(store, latest)
+    for each, count in count_unfinished(store).items():
+        if (more := count - sum(study.status == each for study in found)) > 0:
+            typer.echo(f"{more} older studies are {each} too. Raise --latest to list them.", err=True)
+    return found
+
+
 def _print_studies(found: "list[StudyOverview]") -> None:
     """Reasons get lines of their own, so that a command in one can be copied whole."""
     row = "{:>6}  {}  {:<19}  {:<16}  {:>6}  {:>8}".format
@@ -49,7 +81,7 @@ def _print_studies(found: "list[StudyOverview]") -> None:
     for study in found:
         status = typer.style(f"{study.status:<9}", fg=COLOURS.get(study.status))
         patient = "".join(letter if letter.isprintable() else "?" for letter in study.patient_id)
-        received = _local(study.last_received_at)
+        received = local_time(study.last_received_at)
         typer.echo(row(study.id, status, received, patient, study.images, len(study.revisions) or "-"))
         report = study.revisions[-1].folder / "report.pdf" if study.status == "waiting" else ""
         for label, text in (("Why", study.reason), ("Report", report), ("Next", study.next_step)):
@@ -70,8 +102,4 @@ def _print_history(study: "StudyHistory") -> None:
             entry.person and f"by {entry.person}",
         )
         line = ": ".join(filter(None, (" ".join(filter(None, about)), entry.detail)))
-        typer.echo(f"{_local(entry.at)}  {entry.event:<17}  {line}".rstrip())
-
-
-def _local(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+        typer.echo(f"{local_time(entry.at)}  {entry.event:<17}  {line}".rstrip())

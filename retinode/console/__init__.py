@@ -1,0 +1,1 @@
+"""The operators' web pages, and the health checks and metrics."""
