@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
+from threading import Event, Lock
 from urllib.parse import urlsplit
 
 from sqlalchemy import func, select
@@ -34,7 +34,7 @@ from retinode.store.database import Store
 from retinode.store.tables import WORK_TABLES, StudyRow
 from retinode.store.upkeep_tables import WorkerRow
 from tests.support.machines import FORKS, PRELOADED, Machine
-from tests.support.outside import eventually, free_port
+from tests.support.outside import free_port
 from tests.support.postgresql import postgresql_server
 from tests.support.relay import Relay, relay_to
 from tests.support.running_node import storescu, write_config
@@ -56,6 +56,7 @@ class Soak:
     acknowledged: list[Path] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     studies_sent: int = 0
+    restarting: Lock = field(default_factory=Lock)
     given_up: Event = field(default_factory=Event)
 
     def wait(self, condition: Callable[[], object]) -> None:
@@ -74,7 +75,7 @@ class Soak:
         choice = random.Random(number).choice
 
         def is_stored(image: Path) -> bool:
-            result = storescu(choice(self.ports), [image], "-v", check=False)
+            result = storescu(choice(self.ports), [image], "-v", route="RETINODE", check=False)
             self.counts["sends"] += 1
             return "Received Store Response (Success)" in result.stderr + result.stdout
 
@@ -85,23 +86,22 @@ class Soak:
 
     def kill(self, chance: random.Random, marks: list[int]) -> None:
         """Where there are two workers, the middle kill takes one for good, with a study in its hands."""
-        living = list(self.machines)
         for index, mark in enumerate(marks):
             self.wait(lambda: self.studies_sent >= mark)  # noqa: B023
             time.sleep(chance.uniform(0, 0.3))
-            workers = [each for each in living if each.role == "worker"]
+            workers = [each for each in self.machines if each.role == "worker"]
             is_final = len(workers) > 1 and index >= len(marks) // 2
-            victim = workers[-1] if is_final else chance.choice(living)
+            victim = workers[-1] if is_final else chance.choice(self.machines)
             if is_final:
                 self.wait(lambda: self._is_analysing(victim) or not self._unfinished())  # noqa: B023
-            self.counts["deaths without a kill"] += not victim.process.is_alive()
-            victim.kill()
-            self.counts["kills"] += 1
-            if is_final:
-                living.remove(victim)
-                self.machines.remove(victim)
-            else:
-                victim.start()
+            with self.restarting:
+                self._revive(victim)
+                victim.kill()
+                self.counts["kills"] += 1
+                if is_final:
+                    self.machines.remove(victim)
+                else:
+                    victim.start()
 
     def cut(self, chance: random.Random, marks: list[int]) -> None:
         names = list(self.outages)
@@ -115,13 +115,17 @@ class Soak:
         """A process that starts while the database is away says so and ends, as it would under systemd."""
 
         def look() -> bool:
-            for machine in list(self.machines):
-                if machine.process.exitcode not in (None, -9):
-                    self.counts["starts that failed"] += 1
-                    machine.start()
+            with self.restarting:
+                for machine in self.machines:
+                    self._revive(machine)
             return is_over() and not self._unfinished()
 
         self.wait(look)
+
+    def _revive(self, machine: Machine) -> None:
+        if not machine.process.is_alive():
+            self.counts[f"ends without a kill, with status {machine.process.exitcode}"] += 1
+            machine.start()
 
     def _unfinished(self) -> bool:
         with suppress(SQLAlchemyError), self.store.reading() as session:
@@ -211,7 +215,6 @@ def soak(
                 site.given_up.set()
         for task in tasks:
             task.result()
-        eventually(lambda: all(machine.process.is_alive() for machine in site.machines))
         return soak_audit.audit(folder, site.store, site.pacs, site.ehr, site.acknowledged, site.counts)
 
 
@@ -223,7 +226,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a new folder to work in, and to keep the logs in")
     options = parser.parse_args()
     os.environ["TCP_NODELAY"] = "1"  # for DCMTK
-    FORKS.set_forkserver_preload([*PRELOADED, "benchmarks.soak"])  # each process runs this file's imports
+    # Each process runs this file's imports.
+    FORKS.set_forkserver_preload([*PRELOADED, soak_audit.__name__, postgresql_server.__module__])
     start = time.monotonic()
     with TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)

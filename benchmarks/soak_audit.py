@@ -1,9 +1,9 @@
 """What must be true after a soak, judged from the senders' files and what the receivers hold."""
 
 import json
-import subprocess
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from retinode.settings.node import load_settings
 from retinode.store.database import Store
 from retinode.store.tables import DeliveryState, StudyRow, StudyState
 from tests.support.outside import eventually
-from tests.support.running_node import RETINODE
 
 
 @dataclass(frozen=True)
@@ -129,12 +128,12 @@ def _without_patient_data(folder: Path, store: Store) -> Iterator[tuple[str, str
 
 
 def _metrics(config: Path) -> str:
-    log = config.with_name("console.log")
-    command = [*RETINODE, "serve", "--role", "console", "--config", config]
-    with log.open("w") as output, subprocess.Popen(command, stderr=output) as console:
-        try:
-            eventually(lambda: "] ready " in log.read_text() or console.poll() is not None, 120)
-            url = f"http://{LOOPBACK}:{load_settings(config).console.port}/metrics"
+    """From whichever of the first machine's processes has the port, once it is up."""
+
+    def scrape() -> str | None:
+        with suppress(httpx.TransportError):
             return httpx.get(url, timeout=60, trust_env=False).raise_for_status().text
-        finally:
-            console.terminate()
+        return None
+
+    url = f"http://{LOOPBACK}:{load_settings(config).console.port}/metrics"
+    return eventually(scrape)

@@ -18,9 +18,9 @@ def patient_of(number: int) -> Patient:
 
 
 def write_studies(folder: Path, count: int) -> list[list[Path]]:
-    """One FAF each. Some have a second, which may reach another listener or come after the report."""
+    """One healthy FAF each. Some have a second, which may reach another listener or come after the report."""
     folder.mkdir(parents=True)
-    eyes = list(make_study(Phantom(0, "ABCA4"), modalities=["faf"]).values())
+    eyes = list(make_study(Phantom(0), modalities=["faf"]).values())
     studies = []
     for number in range(count):
         paths = []

@@ -1,16 +1,13 @@
 """Wiring a node's parts into one process."""
 
-import signal
-import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from threading import Event
 
 import structlog
 
 from retinode.listener.server import listening
 from retinode.reporting.report import MANUFACTURER
-from retinode.service.logs import configure_logging, log_journal
+from retinode.service.logs import log_journal
 from retinode.service.roles import Role
 from retinode.settings.node import Settings
 from retinode.store.database import Store
@@ -40,17 +37,3 @@ def running(settings: Settings, roles: Collection[Role] = tuple(Role)) -> Iterat
         if Role.LISTENER in roles:
             parts.enter_context(listening(settings, store, MANUFACTURER))
         yield store
-
-
-def serve(settings: Settings, roles: Collection[Role]) -> None:
-    """Run until SIGTERM or Ctrl-C."""
-    configure_logging(sys.stderr)
-    stop = Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    with running(settings, roles):
-        log.info("ready", data_dir=str(settings.data_dir))
-        while not stop.wait(1):  # Windows handles a signal only between waits
-            pass
-        log.info("stopping")
-    log.info("stopped")

@@ -147,7 +147,7 @@ def everything_in(site):
 def test_erasing_leaves_no_trace_of_a_patient_and_all_of_another(site, right, left):
     site.configure(destinations=(site.pacs.destination,))
     gone = {"PatientID": "GONE-ID", "PatientName": "Gonename^A"}
-    site.work(another_study(left, **gone))
+    site.work(another_study(left, StudyDate="20000101", **gone))
     site.work(changed(right, **gone))
     site.receive(right)  # it was the wrong patient's
     site.analyse()

@@ -3,11 +3,11 @@
 import os
 import signal
 import socket
-import sys
 from contextlib import ExitStack
 from datetime import timedelta
 from functools import partial
 
+import psutil
 import pytest
 from pydicom.uid import generate_uid
 from sqlalchemy import select, update
@@ -28,10 +28,22 @@ from tests.support.relay import Relay
 from tests.support.running_node import write_config
 
 # Python runs this at each start, so it reaches the process that analyses a study alone.
-CRASH_ON_OPENING = """
-import os, sys
-sys.addaudithook(lambda event, about: event == "open" and str(about[0]) == {path!r} and os.abort())
+TRAP = """
+import os, signal, sys, threading
+
+def hook(event, about):
+    if event == "open" and str(about[0]) == {path!r} and os.path.exists({armed!r}):
+        {action}
+
+sys.addaudithook(hook)
 """
+CRASH, HANG, PAUSE = "os.abort()", "threading.Event().wait()", "os.kill(os.getpid(), signal.SIGSTOP)"
+
+
+def load_trap(script):
+    if script.exists():
+        os.environ["PYTHONPATH"] = str(script.parent)
+        exec(script.read_text(), {})
 
 
 class Fleet:
@@ -46,7 +58,14 @@ class Fleet:
         self.config = write_config(self.folder / "node.toml", **settings, **self._database)
         self.settings = load_settings(self.config)
 
+    def trap(self, path, action):
+        """What a worker that starts from now on does on opening this image. Returns the way to mend it."""
+        script = self.folder / "sitecustomize.py"
+        script.write_text(TRAP.format(path=str(path), armed=str(script), action=action))
+        return script.unlink
+
     def worker(self, host="one", prepare=None):
+        prepare = prepare or partial(load_trap, self.folder / "sitecustomize.py")
         return self._parts.enter_context(Machine(self.config, "worker", host, prepare))
 
     def receive(self, image):
@@ -81,19 +100,15 @@ def fleet_on_each(tmp_path, each_database):
         yield Fleet(tmp_path, parts, each_database)
 
 
-def block(path):
-    """Reading it now hangs, as on a share that has stalled. Returns the way to mend it."""
-    kept = path.rename(path.with_suffix(".kept"))
-    os.mkfifo(path)
-    return lambda: kept.replace(path)
-
-
 def test_a_paused_workers_study_moves_to_another_and_its_waking_does_no_harm(fleet_on_each, right):
     fleet = fleet_on_each
     fleet.configure(worker={"dead_after_seconds": 2})
     path = fleet.receive(right)
-    paused = fleet.worker("one", partial(stop_on_opening, path))
-    name = eventually(lambda: fleet.value(StudyRow.worker))
+    mend = fleet.trap(path, PAUSE)
+    paused = fleet.worker("one")
+    eventually(lambda: psutil.Process(paused.process.pid).status() == psutil.STATUS_STOPPED)
+    name = fleet.value(StudyRow.worker)
+    mend()
     other = fleet.worker("two")
     fleet.wait_for(1, "sent")
     other.kill()
@@ -105,19 +120,8 @@ def test_a_paused_workers_study_moves_to_another_and_its_waking_does_no_harm(fle
     assert fleet.value(WorkerRow.name, WorkerRow.id.desc()) == name
 
 
-def stop_on_opening(path):
-    paths = {str(path)}
-
-    def hook(event, about):
-        if event == "open" and str(about[0]) in paths:
-            paths.clear()
-            os.kill(os.getpid(), signal.SIGSTOP)
-
-    sys.addaudithook(hook)
-
-
 def test_kills_never_set_a_study_aside(fleet, right):
-    mend = block(fleet.receive(right))
+    mend = fleet.trap(fleet.receive(right), HANG)
     worker = fleet.worker()
     for kills in range(2 * revisions.MAX_CRASHES):
         eventually(lambda: hurry(fleet) or is_claimed_after(fleet, kills))  # noqa: B023
@@ -140,24 +144,19 @@ def hurry(fleet):
         session.execute(update(StudyRow).where(StudyRow.due_at > now()).values(due_at=now()))
 
 
-def test_a_study_that_crashes_its_process_is_set_aside_while_the_rest_go_on(fleet, right, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(CRASH_ON_OPENING.format(path=str(fleet.receive(right))))
+def test_a_study_that_crashes_its_process_is_set_aside_while_the_rest_go_on(fleet, right):
+    fleet.trap(fleet.receive(right), CRASH)
     fleet.receive(right)
-    worker = fleet.worker(prepare=partial(poison, tmp_path))
+    worker = fleet.worker()
     held = fleet.wait_for(1, "held", worker.revive)
     assert held.reason == revisions.CRASHES_THE_WORKER
     assert fleet.wait_for(2, "sent").revisions[0].created_at < held.journal[-1].at
     assert worker.log.count("] working ") == 3  # it died twice, and watched the other crashes
 
 
-def poison(folder):
-    os.environ["PYTHONPATH"] = str(folder)
-    exec((folder / "sitecustomize.py").read_text(), {})
-
-
 def test_a_hung_analysis_ends_the_worker_and_then_only_a_process_of_its_own(fleet, right):
     fleet.configure(worker={"hung_after_seconds": 1})
-    block(fleet.receive(right))
+    fleet.trap(fleet.receive(right), HANG)
     with fleet.store.writing() as session:  # as after one such death, and two such processes
         session.execute(update(StudyRow).values(interruptions=1, crashes=revisions.MAX_CRASHES - 1))
     worker = fleet.worker()
@@ -193,7 +192,7 @@ def test_pending_work_survives_an_upgrade_with_another_bundle(fleet_on_each, rig
         hanging = fleet.pacs.destination.model_copy(update={"port": silent.getsockname()[1]})
         fleet.configure(destinations=[hanging])
         fleet.receive(right)
-        mend = block(fleet.receive(right))
+        mend = fleet.trap(fleet.receive(right), HANG)
         fleet.receive(right)
         old = fleet.worker()
         eventually(lambda: fleet.value(DeliveryRow.worker))

@@ -6,18 +6,17 @@ import signal
 import socket
 from contextlib import suppress
 
+from retinode.console.serving import serve
 from retinode.service.roles import Role
 from retinode.settings.node import load_settings
 from tests.support.outside import eventually
 
 FORKS = multiprocessing.get_context("forkserver")
-PRELOADED = [__name__, "retinode.service.node", "retinode.service.worker"]
+PRELOADED = [__name__, "retinode.service.worker"]
 FORKS.set_forkserver_preload(PRELOADED)
 
 
 def _serve(config, role, host, log_path, prepare):
-    from retinode.service.node import serve
-
     os.setsid()
     log = os.open(log_path, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
