@@ -1,6 +1,7 @@
 """The demonstration bundle: every task, trained on phantoms with tiny networks."""
 
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -79,8 +80,8 @@ class Plan:
 PLAN = Plan(
     per_gene=Split(10, 3, 2),
     others=Split(160, 40, 40),
-    volumes=Split(440, 60, 70),
-    repeated_eyes=30,
+    volumes=Split(440, 40, 50),
+    repeated_eyes=24,
     genes=GENES,
     screener=SCREENER,
     mactel=MACTEL,
@@ -148,7 +149,8 @@ def _mactel(folder: Path, plan: Plan, scratch: Path) -> None:
         mactel_clinic(FIRST_SEED + clinic * SEEDS_PER_CLINIC, count)
         for clinic, count in enumerate([*plan.volumes, plan.repeated_eyes], start=3)
     )
-    volumes = Split(*(draw_volumes(phantoms, plan.mactel.preparation, scratch) for phantoms in parts))
-    repeats = draw_volumes(scanned_twice(repeated), plan.mactel.preparation, scratch)
+    draw = partial(draw_volumes, preparation=plan.mactel.preparation, folder=scratch)
+    volumes = Split(*(draw(phantoms, as_served=clinic > 0) for clinic, phantoms in enumerate(parts)))
+    repeats = draw(scanned_twice(repeated), as_served=True)
     entry = train_mactel(folder, volumes, repeats, CHEW_GRADES, plan.mactel, PHANTOMS, 200, scratch)
     set_task(folder, Task.MACTEL, entry)

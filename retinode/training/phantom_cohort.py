@@ -24,7 +24,9 @@ IMAGE_COLUMNS = 256
 FOVEAL_LINES = (-1, 0, 1, 2)
 IMAGE_RASTERS = (25, 49, 49, 97, 261)
 VIEW_RASTERS = (49, 49, 49, 97)
-VIEW_COLUMNS = (256, 256, 384, 512)
+VIEW_COLUMNS = (256, 384, 512)
+TRAINING_COLUMNS = (160, 192, 256)
+FINDER_ERROR_MM = (0.04, 0.1)  # up and across
 
 OFF_CENTRE_SHARE = 0.25
 MOST_OFF_CENTRE_MM = 0.8  # each way
@@ -43,14 +45,18 @@ def gene_clinic(first_seed: int, per_gene: int, others: int) -> list[Phantom]:
 
 
 def mactel_clinic(first_seed: int, count: int) -> list[Phantom]:
-    """Severities spread evenly, and a few eyes without MacTel. Most patients also have a gene's signs."""
+    """Severities spread evenly, and a few eyes without MacTel. Most patients also have a gene's signs.
+
+    Those fixate centrally: their pit is often hidden, and the views would then miss what they are graded on.
+    """
     without = count // 20
     severities = np.linspace(0, CHEW_GRADES, count - without, endpoint=False).tolist()
     phantoms = []
     for seed, severity in enumerate([*[None] * without, *severities], first_seed):
         rng = chance(seed, "clinic")
         gene = str(rng.choice(EYE2GENE_CLASSES)) if rng.random() < 0.75 else None
-        phantoms.append(_patient(seed, gene, severity))
+        patient = _patient(seed, gene, severity)
+        phantoms.append(replace(patient, fovea_offset_mm=(0.0, 0.0)) if gene else patient)
     return phantoms
 
 
@@ -105,17 +111,26 @@ def as_screened(faf: Examples) -> Examples:
     return replace(faf, labels=np.where(faf.labels == UNLISTED, other, ird))
 
 
-def draw_volumes(phantoms: Sequence[Phantom], preparation: ViewPreparation, folder: Path) -> Examples:
+def draw_volumes(
+    phantoms: Sequence[Phantom], preparation: ViewPreparation, folder: Path, *, as_served: bool
+) -> Examples:
     """One eye of each patient, labelled by Chew grade. An eye without MacTel has none of its features.
 
-    A patient who is listed twice gives the same eye, each time by a protocol drawn afresh.
+    A patient who is listed twice gives the same eye, each time by a protocol drawn afresh. Unless
+    `as_served`, views are centred near where the fovea was put, since finding it would double the drawing.
     """
     writer = ExampleWriter(folder / f"volumes-{phantoms[0].seed}")
     for phantom in track(phantoms, "drawing volumes"):
         eye = EYES[chance(phantom.seed, "scanned eye").integers(2)]
         rng = chance(phantom.seed, "protocol", phantom.visit)
-        volume = drawn_volume(phantom, eye, int(rng.choice(VIEW_RASTERS)), int(rng.choice(VIEW_COLUMNS)))
-        writer.add(prepare_views(volume, preparation).pixels, phantom.grade or 0, phantom.seed)
+        columns = int(rng.choice(VIEW_COLUMNS if as_served else TRAINING_COLUMNS))
+        volume, rule = drawn_volume(phantom, eye, int(rng.choice(VIEW_RASTERS)), columns), preparation
+        if not as_served:
+            nasal, superior = phantom.fovea_offset_mm
+            up, right = rng.uniform(-1, 1, 2) * FINDER_ERROR_MM + (superior, nasal if eye == "R" else -nasal)
+            volume = replace(volume, centre_mm=float(up), centre_right_mm=float(right))
+            rule = preparation.model_copy(update={"centring": "raster"})
+        writer.add(prepare_views(volume, rule).pixels, phantom.grade or 0, phantom.seed)
     return writer.finish()
 
 
