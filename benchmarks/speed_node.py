@@ -67,7 +67,7 @@ def node(options: Namespace) -> Iterator[tuple[str, str, str]]:
                 waits.append((delivered - quiet).total_seconds())
                 memory.append(gigabytes(running))
             yield (
-                f"End of a quiet period of {options.quiet:g} s to SR, PDF and FHIR delivered, {count} studies",
+                f"Quiet period of {options.quiet:g} s over, to SR, PDF and FHIR delivered, {count} studies",
                 f"median {np.median(waits):.2f} s, 95th percentile {np.percentile(waits, 95):.2f} s",
                 "1 s",
             )
