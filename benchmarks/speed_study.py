@@ -42,13 +42,13 @@ Batches = dict[str, np.ndarray]
 Timer = Callable[[Batches], float]
 
 
-def keras_network(name: str) -> keras.Model:
-    """The library's network alone, on three colours, as the papers ran it."""
+def keras_network(name: str) -> tuple[keras.Model, Trunk]:
+    """The library's network alone, on three colours, as the papers ran it; and the layer with its weights."""
     size, weights = (SIZE, None) if name == "coatnet0" else (ViewPreparation().size, PRETRAINED)
     (trunk,) = (each for each in backbone(name, (size, size), weights).layers if isinstance(each, Trunk))
     features = trunk.network.outputs[0 if name == "coatnet0" else -1]
     pooled = features if name == "coatnet0" else keras.layers.GlobalAveragePooling2D()(features)
-    return keras.Model(trunk.network.input, pooled)
+    return keras.Model(trunk.network.input, pooled), trunk
 
 
 def build(options: Namespace) -> None:
@@ -59,7 +59,7 @@ def build(options: Namespace) -> None:
 def build_straight(folder: Path) -> None:
     for name in PASSES:
         if not (path := folder / f"straight-{name}.onnx").exists():
-            network = keras_network(name)
+            network, _ = keras_network(name)
             colours = tf.TensorSpec(network.input_shape, tf.float32, "colours")
             path.write_bytes(convert(lambda batch, network=network: {"features": network(batch)}, colours))
 
@@ -99,10 +99,10 @@ def baseline(
 
 def under_keras(folder: Path) -> Timer:
     """One CoAtNet0 takes each member's weights in turn, off the clock."""
-    coatnet, efficientnet = map(keras_network, PASSES)
+    (coatnet, trunk), (efficientnet, _) = map(keras_network, PASSES)
 
     def run_coatnet(number: int, batch: np.ndarray) -> float:
-        coatnet.set_weights(read_weights(weights_path(folder, number)))
+        trunk.set_weights(read_weights(weights_path(folder, number)))
         return seconds(coatnet.predict, batch, BATCH, verbose=0)
 
     for network, sizes in ((coatnet, (2, 8, 2)), (efficientnet, (BATCH + 8,))):  # it traces each new shape
