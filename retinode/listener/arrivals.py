@@ -8,13 +8,12 @@ from typing import Self
 import structlog
 from pydicom.errors import InvalidDicomError
 from pydicom.uid import UID
-from pynetdicom.dsutils import split_dataset
 
 from retinode.errors import RetinodeError
 from retinode.findings import Indication
 from retinode.identity import Patient, Study
 from retinode.imaging.headers import MALFORMED
-from retinode.listener.header import read_header
+from retinode.listener.header import read_header, read_meta
 from retinode.store.intake import Arrival
 from retinode.store.spool import sync_file
 
@@ -40,7 +39,7 @@ class Received:
         """Puts it on disk."""
         with path.open("r+b") as file:  # a fault of the disk is not the image's
             try:
-                meta, offset = split_dataset(path)
+                meta, offset = read_meta(file), file.tell()
                 syntax = UID(meta.TransferSyntaxUID)
                 uids = str(meta.MediaStorageSOPClassUID), str(meta.MediaStorageSOPInstanceUID)
             except (InvalidDicomError, *MALFORMED) as error:

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from io import BufferedReader, BytesIO
 
-from pydicom import Dataset
+from pydicom.filereader import data_element_generator
 from pydicom.uid import UID
-from pynetdicom.dsutils import decode
 from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RP
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import PresentationContext
@@ -35,6 +34,20 @@ class _Pdu(IntEnum):
     DATA = 4
     RELEASE = 5
     ABORT = 7
+
+
+class _Field(IntEnum):
+    """A command's elements (PS3.7 E.1). As data sets, commands would take a tenth of a small image's time."""
+
+    SOP_CLASS = 0x0002
+    COMMAND = 0x0100
+    MESSAGE_ID = 0x0110
+    RESPONDING_TO = 0x0120
+    DATA_SET_TYPE = 0x0800
+    STATUS = 0x0900
+    ERROR_COMMENT = 0x0902
+    SOP_INSTANCE = 0x1000
+    EVENT_TYPE = 0x1002
 
 
 class Rejection(IntEnum):
@@ -114,30 +127,30 @@ class Association:
                 raise PeerFaultError("It used a presentation context that was not accepted.")
             content = gathered(self._pieces(context_id, IS_COMMAND, (length, context_id, control)))
             with parsing("command"):
-                command = decode(content, is_implicit_vr=True, is_little_endian=True)
-                has_data_set = command.CommandDataSetType != NO_DATA_SET
+                command = _decoded(content)
+                has_data_set = command[_Field.DATA_SET_TYPE] != _short(NO_DATA_SET)
                 request = Request(
                     context=self._contexts[context_id],
-                    command_field=int(command.CommandField),
-                    message_id=int(command.MessageID),
-                    sop_class_uid=_uid(command, "AffectedSOPClassUID"),
-                    sop_instance_uid=_uid(command, "AffectedSOPInstanceUID"),
-                    event_type=int(command.EventTypeID) if "EventTypeID" in command else None,
+                    command_field=_number(command[_Field.COMMAND]),
+                    message_id=_number(command[_Field.MESSAGE_ID]),
+                    sop_class_uid=_uid(command.get(_Field.SOP_CLASS, b"")),
+                    sop_instance_uid=_uid(command.get(_Field.SOP_INSTANCE, b"")),
+                    event_type=_number(command[_Field.EVENT_TYPE]) if _Field.EVENT_TYPE in command else None,
                     data_set=self._pieces(context_id, 0) if has_data_set else None,
                 )
             yield request
         self.connection.send(A_RELEASE_RP().encode())
 
     def respond(self, request: Request, status: int, comment: str = "") -> None:
-        elements = {  # by their numbers in group 0000 (PS3.7 E.1)
-            0x0002: _padded(request.sop_class_uid, b"\0"),
-            0x0100: _short(request.command_field | IS_RESPONSE),
-            0x0120: _short(request.message_id),
-            0x0800: _short(NO_DATA_SET),
-            0x0900: _short(status),
-            0x0902: _padded(comment[:64], b" "),
-            0x1000: _padded(request.sop_instance_uid, b"\0"),
-            0x1002: b"" if request.event_type is None else _short(request.event_type),
+        elements = {
+            _Field.SOP_CLASS: _padded(request.sop_class_uid, b"\0"),
+            _Field.COMMAND: _short(request.command_field | IS_RESPONSE),
+            _Field.RESPONDING_TO: _short(request.message_id),
+            _Field.DATA_SET_TYPE: _short(NO_DATA_SET),
+            _Field.STATUS: _short(status),
+            _Field.ERROR_COMMENT: _padded(comment[:64], b" "),
+            _Field.SOP_INSTANCE: _padded(request.sop_instance_uid, b"\0"),
+            _Field.EVENT_TYPE: b"" if request.event_type is None else _short(request.event_type),
         }
         body = b"".join(_element(number, value) for number, value in elements.items() if value)
         command = _element(0, len(body).to_bytes(4, "little")) + body
@@ -199,11 +212,21 @@ def abort(connection: Connection) -> None:
         connection.send(pdu.encode())
 
 
-def _uid(command: Dataset, keyword: str) -> UID:
-    uid = command.get(keyword) or UID("")
-    if not (isinstance(uid, UID) and len(uid) <= 64 and uid.isascii()):
-        raise ValueError(keyword)
-    return uid
+def _decoded(command: BytesIO) -> dict[int, bytes]:
+    command.seek(0)
+    elements = data_element_generator(command, is_implicit_VR=True, is_little_endian=True)
+    return {int(element.tag): element.value or b"" for element in elements}
+
+
+def _number(value: bytes) -> int:
+    return int(struct.unpack("<H", value)[0])
+
+
+def _uid(value: bytes) -> UID:
+    text = value.decode("ascii").strip("\0 ")
+    if len(text) > 64 or "\\" in text:
+        raise ValueError("not one UID")
+    return UID(text)
 
 
 def _element(number: int, value: bytes) -> bytes:

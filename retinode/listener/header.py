@@ -8,13 +8,14 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from io import SEEK_CUR
+from io import SEEK_CUR, BytesIO
 from itertools import takewhile
 from typing import BinaryIO
 
 from pydicom import Dataset
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import dictionary_VR, keyword_dict
 from pydicom.dataelem import RawDataElement
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import BaseTag
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ImplicitVRLittleEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
@@ -26,14 +27,23 @@ from retinode.imaging.scans import MAX_INSTANCE_BYTES
 MAX_FRAMES = 10_000
 MAX_NESTING = 32
 MAX_ELEMENTS = 500_000  # and items, at any depth
-_KEPT_GROUPS = frozenset({0x0008, 0x0010, 0x0020, 0x0028})
+_KEPT = {tag: BaseTag(tag) for tag in keyword_dict.values() if tag >> 16 in (0x0008, 0x0010, 0x0020, 0x0028)}
 _KEPT_BYTES = 1024  # of a value; those that name a patient or a study have at most 64 letters
 _PIXEL_GROUP, _ITEM_GROUP = 0x7FE0, 0xFFFE
 _ITEM, _END_OF_ITEM, _END_OF_SEQUENCE = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD
 _STUDY_INSTANCE_UID = 0x0020000D
 _UNDEFINED = 0xFFFFFFFF
-_SEQUENCES = frozenset(tag for tag, entry in DicomDictionary.items() if entry[0] == "SQ")
+_SEQUENCES = frozenset(tag for tag in keyword_dict.values() if dictionary_VR(tag) == "SQ")
 _CHUNK_BYTES = 2**16
+
+
+def read_meta(file: BinaryIO) -> Dataset:
+    """Leaves the file at its data set. Given the file itself, pydicom would reserve any length claimed."""
+    start = BytesIO(file.read(_CHUNK_BYTES))
+    read_preamble(start, force=False)
+    meta = read_dataset(start, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    file.seek(start.tell())
+    return meta
 
 
 def read_header(file: BinaryIO, syntax: UID) -> Dataset:
@@ -123,12 +133,12 @@ class _Walk:
                 self._skip_fragments()
             elif vr == "SQ" or length == _UNDEFINED or (vr in (None, "UN") and tag in _SEQUENCES):
                 yield from self.elements(length, end, _deeper(depth), is_implicit=is_implicit or vr == "UN")
-            elif not depth and tag >> 16 in _KEPT_GROUPS and tag in DicomDictionary:
+            elif not depth and tag in _KEPT:
                 value = self._read(min(length, _KEPT_BYTES))
                 if len(value) < min(length, _KEPT_BYTES):  # half a UID would name another study
                     return
                 self._skip(length - len(value))
-                yield RawDataElement(BaseTag(tag), vr, len(value), value, 0, not vr, self._is_little_endian)
+                yield RawDataElement(_KEPT[tag], vr, len(value), value, 0, not vr, self._is_little_endian)
             else:
                 self._skip(length)
         if size != _UNDEFINED:

@@ -9,12 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from pydicom.errors import InvalidDicomError
-from pynetdicom.dsutils import split_dataset
 
 from retinode.errors import RetinodeError
 from retinode.identity import Study
 from retinode.imaging.headers import MALFORMED
-from retinode.listener.header import read_study_header
+from retinode.listener.header import read_meta, read_study_header
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,8 @@ def _idle_seconds(folder: Path) -> Iterator[tuple[Path, float]]:
 
 def _study_uid(partial: Path) -> str | None:
     try:
-        meta, offset = split_dataset(partial)
         with partial.open("rb") as file:
-            file.seek(offset)
+            meta = read_meta(file)
             return Study.from_header(read_study_header(file, meta.TransferSyntaxUID)).uid or None
     except (RetinodeError, InvalidDicomError, *MALFORMED):
         return None
