@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
+from threading import Thread
 
 import structlog
-from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy import delete, select, union_all
 from sqlalchemy.exc import IntegrityError
@@ -34,10 +33,13 @@ log = structlog.get_logger()
 def scheduled(
     settings: Settings, store: Store, purge_workflows: Callable[[datetime], None]
 ) -> Iterator[BackgroundScheduler]:
-    # In the scheduler's own daemon thread, so that a stop need not wait. Each chore can be cut short.
-    scheduler = BackgroundScheduler(timezone=UTC, executors={"default": DebugExecutor()})
+    def begin() -> None:
+        # A daemon, so that a stop need not wait. Each chore can be cut short.
+        Thread(target=keep_house, args=(settings, store, purge_workflows), daemon=True).start()
+
+    scheduler = BackgroundScheduler(timezone=UTC)
     scheduler.add_job(
-        partial(keep_house, settings, store, purge_workflows),
+        begin,
         "interval",
         name="housekeeping",
         seconds=INTERVAL.total_seconds(),

@@ -23,6 +23,7 @@ from retinode.settings.node import Settings
 from retinode.store.database import Store
 
 SUSPECT_AFTER_INTERRUPTIONS = 2
+LOADING_SECONDS = 900
 BEGUN = b"begun"
 STANDARD_ERROR = 2
 
@@ -61,7 +62,8 @@ def _analyse_alone() -> None:
     try:
         with Store.open(settings) as store:
             store.on_journal = log_journal
-            reviser = Reviser(settings, store, load_models(settings))
+            with ending_if_hung(max(settings.worker.hung_after_seconds, LOADING_SECONDS)):
+                reviser = Reviser(settings, store, load_models(settings))
             print(BEGUN.decode(), flush=True)
             with ending_if_hung(settings.worker.hung_after_seconds):
                 reviser.run(study_id, job)

@@ -29,7 +29,11 @@ class Jobs:
     def __init__(self, settings: Settings, store: Store, models: Models, member: Member) -> None:
         self._settings, self._store, self._member = settings, store, member
         self._reviser = Reviser(settings, store, models)
-        self._searcher, self._courier = Searcher(settings, store), Courier(settings, store)
+        self._kinds: dict[str, Reviser | Searcher | Courier] = {
+            "analyse": self._reviser,
+            "fetch": Searcher(settings, store),
+            "deliver": Courier(settings, store),
+        }
         self._scorer = EarlyScorer(settings, store, models)
         self._scoring: dict[int, Thread] = {}
         self._counting = Lock()
@@ -38,12 +42,7 @@ class Jobs:
         self.abandoned = Event()  # the worker has stopped waiting for them
 
     def ready(self, kind: str, limit: int) -> list[Work]:
-        source = {
-            "analyse": self._reviser.ready,
-            "fetch": self._searcher.ready,
-            "deliver": self._courier.ready,
-        }
-        return list(source[kind](limit))
+        return list(self._kinds[kind].ready(limit))
 
     def run(self, queue: str, kind: str, row_id: int, job: str) -> None:
         """It raises nothing, as DBOS would store an error's text."""
@@ -59,12 +58,17 @@ class Jobs:
         if not any(thread.is_alive() for thread in self._scoring.values()) and (study := self._scorer.take()):
             self._scoring = {study.id: _in_background(lambda: self._scorer.score(study))}
 
+    def finish_scoring(self, seconds: float) -> None:
+        """An engine that is still computing when Python ends can abort the process."""
+        for thread in self._scoring.values():
+            thread.join(seconds)
+
     def _count(self, queue: str, change: int) -> None:
         with self._counting:
             self.running[queue] += change
 
     def _run_claimed(self, kind: str, row_id: int, job: str) -> None:
-        work = {"analyse": self._analyse, "fetch": self._searcher.run, "deliver": self._courier.run}[kind]
+        work = self._analyse if kind == "analyse" else self._kinds[kind].run
         is_ours = True  # if the database fails, the claim may have been made all the same
         try:
             if is_ours := self._member.claim(TABLES[kind], row_id, job):

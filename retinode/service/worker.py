@@ -80,6 +80,7 @@ def working(settings: Settings, store: Store, models: Models) -> Iterator[None]:
 
     def drain() -> None:
         DBOS.destroy(workflow_completion_timeout_sec=DRAIN_SECONDS if jobs.running.total() else 0)
+        jobs.finish_scoring(DRAIN_SECONDS)
 
     with ExitStack() as parts:
         parts.callback(leave)
@@ -174,7 +175,7 @@ class _Dispatcher:
         with_room = [name for name in waiting if self._jobs.running[name] < self.concurrency[name]]
         for name in with_room:
             DBOS.wake_queue(name)
-        if first_due["analyse"] and not (waiting or self._jobs.running[ANALYSIS_QUEUE]):
+        if first_due["analyse"] and not (ANALYSIS_QUEUE in waiting or self._jobs.running[ANALYSIS_QUEUE]):
             self._jobs.score_early()
         # A queue's place comes free a moment after its job ends, so it may need waking again.
         self._haste = BRISK_SECONDS if before.keys() != self._offered.keys() else self._haste * 2

@@ -10,10 +10,11 @@ from functools import partial
 import psutil
 import pytest
 from pydicom.uid import generate_uid
-from sqlalchemy import select, update
+from sqlalchemy import NullPool, create_engine, select, text, update
 
 from benchmarks.soak import soak
-from retinode.service import revisions
+from retinode.service import housekeeping, revisions
+from retinode.service import worker as workflows
 from retinode.service.overview import study_history
 from retinode.service.stand_ins import pacs_stand_in
 from retinode.settings.node import load_settings
@@ -23,7 +24,7 @@ from retinode.store.upkeep_tables import WorkerRow
 from tests.support.bundles import altered_bundle
 from tests.support.instances import arrive, changed
 from tests.support.machines import Machine
-from tests.support.outside import eventually
+from tests.support.outside import eventually, free_port
 from tests.support.relay import Relay
 from tests.support.running_node import write_config
 
@@ -55,7 +56,8 @@ class Fleet:
 
     def configure(self, **changes):
         settings = {"listener": {"quiet_seconds": 0}, "destinations": [self.pacs.destination], **changes}
-        self.config = write_config(self.folder / "node.toml", **settings, **self._database)
+        console = {"port": free_port()}
+        self.config = write_config(self.folder / "node.toml", console=console, **settings, **self._database)
         self.settings = load_settings(self.config)
 
     def trap(self, path, action):
@@ -181,12 +183,12 @@ def test_sigterm_lets_a_delivery_finish_and_leaves_nothing_claimed(fleet, right)
 
 
 def upgrade():
-    from retinode.service import worker
+    """To a release that also keeps house every second, and keeps no ended workflow."""
+    workflows.WORKFLOW_VERSION, workflows.WORKFLOWS_KEPT = "next", timedelta()
+    housekeeping.FIRST_AFTER = housekeeping.INTERVAL = timedelta(seconds=1)
 
-    worker.WORKFLOW_VERSION = "next"
 
-
-def test_pending_work_survives_an_upgrade_with_another_bundle(fleet_on_each, right):
+def test_work_survives_an_upgrade_and_a_new_bundle_and_ended_workflows_are_purged(fleet_on_each, right):
     fleet = fleet_on_each
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hanging = fleet.pacs.destination.model_copy(update={"port": silent.getsockname()[1]})
@@ -205,6 +207,11 @@ def test_pending_work_survives_an_upgrade_with_another_bundle(fleet_on_each, rig
         first, second, third = (session.get(StudyRow, n).current.bundle_hash for n in (1, 2, 3))
     assert first != second == third
     assert len(fleet.pacs.files) == 6
+    engine = create_engine(fleet.store.jobs_url, poolclass=NullPool)
+    table = "workflow_status" if engine.name == "sqlite" else "dbos.workflow_status"
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as jobs:
+        versions = text(f"SELECT DISTINCT application_version FROM {table}")
+        eventually(lambda: jobs.scalars(versions).all() == ["1"])  # what the old release left is kept longer
 
 
 def test_images_are_scored_in_the_quiet_period_and_a_clock_set_back_strands_nothing(fleet, right):
