@@ -41,7 +41,7 @@ REPEATS = 5
 
 
 def stored_phantom(settings, store, folder):
-    study = make_study(Phantom(0, "ABCA4", mactel_severity=2.5), lines=25, eyes="R")
+    study = make_study(Phantom(0, "ABCA4", mactel_severity=2.5), eyes="R")
     files, _ = read_headers(save_study(study, folder))
     patient, models = (
         Patient.from_header(files[0].header, "HOSPITAL"),
@@ -53,7 +53,7 @@ def stored_phantom(settings, store, folder):
 
 def fill(store, count, folder):
     """In SQL, from a row number n. Columns that are not named get an empty value."""
-    when = f"datetime('now', (n - {count}) * 30 || ' minutes') || '.000000'"
+    when = f"datetime('now', ((n - {count}) * 30) || ' minutes') || '.000000'"
     ehr = "CASE WHEN n % 100 = 1 THEN 'held' WHEN n % 20 = 2 THEN 'waiting' ELSE 'sent' END"
     patient = "'P' || (n * 7919 % 40000)"
     rows = [

@@ -127,7 +127,8 @@ class _Port:
                     f"The console cannot listen on {host}:{port}: {error.strerror}."
                 ) from error
             if self.is_console:
-                self._claim.touch(mode=0o600)
+                with suppress(OSError):  # a full disk must not stop the node from starting
+                    self._claim.touch(mode=0o600)
             return None
         if self.is_console:
             self._claim.unlink(missing_ok=True)

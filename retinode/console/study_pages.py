@@ -49,6 +49,8 @@ def download(visitor: Viewer, study: Number, number: Number, name: Format) -> Re
     audit.record(visitor.store, visitor.actor, "opened file", study, f"Revision {number}, {name}.")
     how = "inline" if name == Format.PDF else "attachment"
     headers = {"Content-Disposition": f'{how}; filename="study-{study}-revision-{number}-{name}"'}
+    if name == Format.PDF:  # the pages' policy would stop some browsers' own viewers
+        headers["Content-Security-Policy"] = "frame-ancestors 'none'"
     return Response(content, media_type=FILES[name][1], headers=headers)
 
 

@@ -8,6 +8,7 @@ from typing import Self
 
 from sqlalchemy import select
 
+from retinode.reporting.wording import one_line
 from retinode.store.console_tables import AuditRow
 from retinode.store.database import Store
 from retinode.store.tables import now
@@ -41,7 +42,12 @@ class AuditEntry(Value):
 
 def entry(actor: Actor, action: str, study: int | None = None, detail: str = "") -> AuditRow:
     return AuditRow(
-        at=now(), person=actor.name, source=actor.source, action=action, study=study, detail=detail
+        at=now(),
+        person=one_line(actor.name, 64),
+        source=actor.source,
+        action=action,
+        study=study,
+        detail=detail,
     )
 
 

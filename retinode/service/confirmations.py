@@ -142,4 +142,4 @@ def cohort(store: Store) -> Cohort:
 
 def _latest_per_patient() -> Select[int]:
     latest = select(func.max(ConfirmationRow.id)).join(StudyRow).where(_STILL_HOLDS)
-    return latest.group_by(StudyRow.patient_issuer, StudyRow.patient_id).correlate(None)
+    return latest.group_by(ConfirmationRow.patient_id, StudyRow.patient_issuer).correlate(None)

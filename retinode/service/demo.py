@@ -35,7 +35,7 @@ TIMEOUT_SECONDS = 120
 ACCOUNT = "demo"
 # For the console: what each shows, its route, and its visits. The EHR does not know the last.
 OTHERS = (
-    ("MacTel trend", "RETINODE_MACTEL", [Phantom(1, mactel_severity=1.2 + n, visit=2 * n) for n in range(3)]),
+    ("MacTel trend", "RETINODE_MACTEL", [Phantom(1, mactel_severity=1.2 + n, visit=n) for n in range(3)]),
     ("Look-alike", "RETINODE", [Phantom(2, lookalike=True, visit=3)]),
     ("Known IRD", "RETINODE_IRD", [Phantom(3, gene="USH2A", visit=3)]),
     ("Not in the EHR", "RETINODE", [Phantom(4, gene="BEST1", visit=3)]),

@@ -5,8 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, and_, bindparam, func, select, union
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy import ColumnElement, and_, bindparam, exists, func, select, union
+from sqlalchemy.orm import Session, aliased, selectinload
 
 from retinode.errors import HoldError
 from retinode.reporting.report import Report
@@ -128,7 +128,12 @@ def has_status(status: Status, *, of_one: bool = False) -> ColumnElement[bool]:
     delivered = select(RevisionRow.study_id).join(DeliveryRow)
 
     def has(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-        return delivered.where(RevisionRow.study_id == StudyRow.id, *conditions).correlate(StudyRow).exists()
+        # Nested, since SQLite might begin a join from every delivery in that state, for each study.
+        delivery = exists().where(DeliveryRow.revision_id == RevisionRow.id, *conditions)
+        revision = exists().where(
+            RevisionRow.study_id == StudyRow.id, delivery.correlate(RevisionRow, StudyRow)
+        )
+        return revision.correlate(StudyRow)
 
     is_busy = StudyRow.state.in_([StudyState.QUEUED, StudyState.HELD])
     if status in UNFINISHED:
@@ -143,16 +148,19 @@ def has_status(status: Status, *, of_one: bool = False) -> ColumnElement[bool]:
     is_finished = ~has(DeliveryRow.state.in_(UNFINISHED_DELIVERIES))
     if status not in _OUTCOMES and status != Status.REPORTED:
         return (StudyRow.state == StudyState(status)) & is_finished
-    last = select(func.max(RevisionRow.number)).where(RevisionRow.study_id == StudyRow.id).correlate(StudyRow)
+    later = aliased(RevisionRow)
+    is_last = ~exists().where(
+        later.study_id == RevisionRow.study_id, later.number > RevisionRow.number
+    ).correlate(RevisionRow)
     conditions: list[ColumnElement[bool]] = []
     for outcome, ended_so in _OUTCOMES.items():
-        is_so = has(ended_so, RevisionRow.number == last.scalar_subquery())
+        is_so = has(ended_so, is_last)
         if outcome == status:
-            # Sent is the usual end, so the newest studies soon fill a page.
+            # Sent is the usual end, so the newest studies soon fill a page, or are soon ruled out.
             among = [] if status == Status.SENT else [StudyRow.id.in_(delivered.where(ended_so))]
             conditions = [*among, is_so, *conditions]
             break
-        conditions.append(~is_so)
+        conditions.insert(0 if outcome == Status.SENT else len(conditions), ~is_so)
     return and_(StudyRow.state == StudyState.REPORTED, *conditions, is_finished)
 
 

@@ -93,7 +93,9 @@ def _matches(session: Session, search: str) -> ColumnElement[bool]:
     condition: ColumnElement[bool] = true()
     for word in re.findall(r"[^\s,^]+", search)[:_MOST_WORDS]:
         # SQLite's LIKE ignores the case of ASCII letters, and of no others.
-        spellings = {word} if word.isascii() else {word, word.lower(), word.upper(), word.title()}
+        spellings = {
+            each.encode().lower().decode() for each in (word, word.lower(), word.upper(), word.title())
+        }
         places = [
             (column.contains if is_sqlite else column.icontains)(spelling, autoescape=True)
             for column in (StudyRow.patient_name, StudyRow.patient_id, StudyRow.accession_number)

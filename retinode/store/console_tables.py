@@ -8,7 +8,8 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from retinode.store.tables import DeliveryRow, Row
 
-# Lets each scrape of the metrics count deliveries without reading them.
+# So that the worklist and the metrics need not read the deliveries themselves.
+Index(None, DeliveryRow.revision_id, DeliveryRow.state)
 Index(None, DeliveryRow.destination, DeliveryRow.state, DeliveryRow.sent_at)
 
 

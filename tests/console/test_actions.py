@@ -6,11 +6,13 @@ from zipfile import ZipFile
 from typer.testing import CliRunner
 
 from retinode.cli import app
+from retinode.reporting import wording
 from retinode.service import actions, audit
 from retinode.service.confirmations import tallies
 from retinode.sheets import read_sheet
 from tests.support.console import PASSWORD, study_of, text_of
 from tests.support.instances import changed
+from tests.support.reports import REPORTS
 from tests.support.running_node import write_config
 from tests.support.site import states
 
@@ -96,6 +98,18 @@ def test_a_patients_text_stays_text_in_pages_and_exports(console, image, tmp_pat
     assert row["patient_id"] == "=1+1"
     assert copy.read_bytes() == next(console.store.spool.root.rglob("studies/*/*/*.dcm")).read_bytes()
     assert not any(word in str(audit.trail(console.store)) for word in ("script", "1+1"))
+
+
+def test_a_studys_page_says_all_that_any_kind_of_report_does(console, image):
+    viewer = console.client("viewer")
+    stored = console.site.work(image).revisions[0].folder / "report.json"
+    for kind, report in REPORTS.items():
+        stored.write_text(report.model_dump_json())
+        findings, text = report.findings, text_of(viewer.get("/studies/1").raise_for_status())
+        reasons = [reason for _, reason in wording.left_out(findings)]
+        attention = [wording.ATTENTION_CAPTION] if findings.genes and findings.genes.attention else []
+        for sentence in (*wording.summary(report), *wording.limits(findings), *reasons, *attention):
+            assert sentence in text, kind
 
 
 def test_pages_cope_with_files_that_are_gone(console, image):

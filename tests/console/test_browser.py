@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from retinode.imaging.phantoms import Phantom, make_study
 from tests.support.console import PASSWORD, study_of
 from tests.support.outside import eventually, installed, require_tool
+from tests.support.reports import REPORTS
 from tests.support.running_node import RETINODE
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -57,13 +58,13 @@ def check_layout(page):
 
 def test_a_report_is_found_reviewed_resent_and_retracted(console, image, page):
     site = console.site
-    eye = make_study(Phantom(0, "ABCA4", mactel_severity=2.5), lines=25, eyes="R")
-    site.work(*eye.values(), study_of(image, PatientID="UNKNOWN", PatientName="<script>^=1+1"))
+    eye = make_study(Phantom(0, "ABCA4", mactel_severity=2.5), eyes="R")
+    site.work(*eye.values(), study_of(image, PatientID="UNKNOWN", PatientName="<script>^1+1"))
     site.work(study_of(image, PatientID="", PatientName="Held^Study"))
     page.goto(console.url)
     check_layout(page)
     log_in(page, console.url, "admin")
-    expect(page.locator("tbody tr")).to_contain_text(["no patient ID", "<script>, =1+1", "Phantom"])
+    expect(page.locator("tbody tr")).to_contain_text(["no patient ID", "<script>, 1+1", "Phantom"])
     check_layout(page)
 
     page.get_by_role("searchbox").fill("phantom-0")
@@ -101,6 +102,11 @@ def test_a_report_is_found_reviewed_resent_and_retracted(console, image, page):
         "/idle",
         "/none",
     ):
+        page.goto(console.url + path)
+        check_layout(page)
+
+    (site.study(2).revisions[0].folder / "report.json").write_text(REPORTS["everything"].model_dump_json())
+    for path in ("/studies/2", "/studies/3"):
         page.goto(console.url + path)
         check_layout(page)
 

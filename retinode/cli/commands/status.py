@@ -37,4 +37,4 @@ def status(
             f"Destination {each.name}: {counts or 'unused'}. Last sent: {local_time(each.last_sent_at)}"
         )
         if each.fault:
-            typer.echo(f"  Failing: {each.fault}")
+            typer.echo(f"  Last fault: {each.fault}")

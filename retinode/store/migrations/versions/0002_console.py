@@ -55,6 +55,7 @@ def upgrade() -> None:
         ("attempts", "name_hash"),
         ("audit", "person"),
         ("audit", "study"),
+        ("deliveries", "revision_id", "state"),
         ("deliveries", "destination", "state", "sent_at"),
     ]:
         op.create_index("_".join(("ix", table, *columns)), table, columns)
