@@ -5,6 +5,7 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
+from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner
 
@@ -19,6 +20,7 @@ _CODECS: dict[str, Callable[..., Any]] = {
     uid.JPEG2000: imagecodecs.jpeg2k_decode,
 }
 DECODER_DEPENDENCIES = dict.fromkeys(_CODECS, ("imagecodecs",))
+_MID_GREYS = [2 ** (bits - 1) for bits in range(8, 17)]
 _END_MARKER = b"\xff\xd9"
 
 
@@ -35,4 +37,16 @@ def decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
     )
     # Given `out`, a codec refuses a stream of another size instead of allocating what it claims.
     frame = np.empty((runner.rows, runner.columns), f"{kind}{runner.bits_allocated // 8}")
-    return bytes(_CODECS[runner.transfer_syntax](source, out=frame).tobytes())
+    codec = _CODECS[runner.transfer_syntax]
+    frame = codec(source, out=frame)
+    if codec is imagecodecs.jpeg8_decode and _ran_out_of_data(source, frame):
+        raise ValueError("the frame ends early")
+    return bytes(frame.tobytes())
+
+
+def _ran_out_of_data(source: bytes, frame: NDArray[Any]) -> bool:
+    """libjpeg also fills with mid-grey where the marker comes early. More data changes only such a frame."""
+    if frame.flat[-1] not in _MID_GREYS:
+        return False
+    longer = source[: source.rindex(_END_MARKER)] + bytes(range(255)) * 16 + _END_MARKER
+    return not np.array_equal(frame, imagecodecs.jpeg8_decode(longer, out=np.empty_like(frame)))

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,6 +29,17 @@ _PUBLIC_TAGS: list[int] = [Tag(tag) for tag in keyword_dict.values() if dictiona
 class Unreadable:
     path: Path
     reason: str
+
+
+class BoundedFile(BufferedReader):
+    """pydicom asks for as many bytes as an element claims, and Python reserves that memory before reading."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(FileIO(str(path)))
+        self._size = path.stat().st_size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, self._size))
 
 
 def read_headers(paths: Iterable[Path]) -> tuple[list[DicomFile], list[Unreadable]]:
@@ -62,7 +74,7 @@ def files_at(path: Path) -> Iterator[Path]:
 
 def _read(path: Path) -> DicomFile | Unreadable:
     try:
-        with path.open("rb") as stream:
+        with BoundedFile(path) as stream:
             if _inflates_too_far(stream):
                 return Unreadable(path, f"Too large: it inflates to over {MAX_INSTANCE_BYTES // 2**20} MiB.")
             stream.seek(0)

@@ -14,6 +14,7 @@ from pydicom.uid import UID
 
 from retinode.errors import UnusableScanError
 from retinode.imaging import decoders
+from retinode.imaging.files import BoundedFile
 from retinode.imaging.headers import MALFORMED, NotSelectedError, frame_count, quoted, text, whole_number
 from retinode.imaging.layers import find_layers
 from retinode.imaging.scans import MAX_INSTANCE_BYTES, DicomFile, Frame, Grey, Layers, Scan, Volume
@@ -47,7 +48,7 @@ def read_layers(volume: Volume, frames: Sequence[Frame]) -> list[Layers]:
 
 def _decode(file: DicomFile, numbers: Sequence[int]) -> list[Grey]:
     # A fault of the disk is not the scan's, so opening the file stays outside the guard.
-    with file.path.open("rb") as stream:
+    with BoundedFile(file.path) as stream:
         try:
             size = _decoded_size(file.header)
             image = dcmread(stream, specific_tags=_PIXEL_TAGS)

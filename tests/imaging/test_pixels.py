@@ -1,4 +1,5 @@
 import subprocess
+import tracemalloc
 
 import imagecodecs
 import numpy as np
@@ -97,6 +98,7 @@ def jpeg(image, rows=None):
         (lambda image: encapsulated(image, uid.MPEG4HP41, b"no"), "MPEG-4"),
         (lambda image: encapsulated(image, uid.JPEGLosslessSV1, jpeg(image)[:90_000]), "cut short"),
         (lambda image: encapsulated(image, uid.JPEGLosslessSV1, jpeg(image, rows=384)), "damaged"),
+        (lambda image: encapsulated(image, uid.JPEGLosslessSV1, jpeg(image)[:90_000] + b"\xff\xd9"), "short"),
         (lambda image: encapsulated(image, uid.JPEG2000, bytes(98) + b"\xff\xd9"), "damaged"),
     ],
 )
@@ -115,6 +117,26 @@ def test_a_truncated_file_is_unusable(study, selected, compressed):
     path.write_bytes(path.read_bytes()[:-1000])
     with pytest.raises(UnusableScanError, match="cannot be decoded"):
         pixels_of(scan)
+
+
+def test_a_whole_jpeg_may_end_in_mid_grey(study, selected):
+    image = with_pixels(study["faf_R"], np.full((768, 768), 128, np.uint8))
+    (scan,) = selected(encapsulated(image, uid.JPEGLosslessSV1, jpeg(image))).scans
+    assert (pixels_of(scan) == 128).all()
+
+
+def test_no_memory_is_reserved_for_what_an_element_only_claims(study, tmp_path):
+    path = tmp_path / "a"
+    study["faf_R"].save_as(path, enforce_file_format=True)
+    header, tag, rest = path.read_bytes().partition(b"\xe0\x7f\x10\0")
+    path.write_bytes(header + tag + rest[:4] + b"\xf0\xff\xff\xff" + rest[8:-2])
+    tracemalloc.start()
+    try:
+        with pytest.raises(UnusableScanError):
+            pixels_of(scan_at(path))
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_deflated_file_is_not_inflated_past_the_limit(study, tmp_path, monkeypatch):
