@@ -15,7 +15,7 @@ from retinode.inference.engine import Floats
 from retinode.manifest import SCREENER_CLASSES, GeneCalibration, combination
 from retinode.training.cohort.prepared import Cohort
 from retinode.training.cohort.scans import Entry
-from retinode.training.examples import UNLISTED, Examples
+from retinode.training.examples import Examples, patients_by_class
 from retinode.training.scoring import Scored, ScoredPatients, patient_scores
 
 IRD = SCREENER_CLASSES.index("IRD")
@@ -45,8 +45,8 @@ def _recency(visit: Sequence[Entry]) -> tuple[date, int, str]:
 
 def log_prior(training: Iterable[Examples], classes: int) -> Floats:
     """The classes' shares of the training patients, which the class weights evened out."""
-    patients = {pair for each in training for pair in zip(each.patients, each.labels, strict=True)}
-    return log_shares(np.bincount([label for _, label in patients if label != UNLISTED], minlength=classes))
+    patients = patients_by_class(training)
+    return log_shares(patients[label] for label in range(classes))
 
 
 def log_shares(counts: Iterable[int]) -> Floats:

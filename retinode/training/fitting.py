@@ -1,7 +1,6 @@
 """Fitting one network to examples."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,9 +15,6 @@ from retinode.training.pipeline import batches, steps_per_epoch
 from retinode.training.progress import bars, say
 from retinode.training.recipes import Recipe
 from retinode.training.workspace import saved_progress
-
-# Or TensorFlow takes all of a GPU's memory, and leaves none for running the exported graphs.
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 WARM_UP_SHARE = 0.15
 SECONDS_BETWEEN_SAVES = 300  # within an epoch; the end of each is saved too

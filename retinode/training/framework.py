@@ -22,6 +22,8 @@ def _without_native_logs() -> Iterator[None]:
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on AMD, where it is faster too
+# Or TensorFlow takes all of a GPU's memory, and leaves none for running the exported graphs.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ["TF_USE_LEGACY_KERAS"] = "1"  # keras-cv-attention-models builds on Keras 2
 
 with _without_native_logs():

@@ -12,6 +12,9 @@ from retinode.training.evaluation.bootstrap import exact
 from retinode.training.evaluation.metrics import ranks, top_ks
 from retinode.training.scoring import Scored, ScoredPatients, served
 
+# A gate's sensitivity could be to either kind of scan, so reports spell it out.
+GATE_FIGURES = {"sensitivity": "gradable scans kept", "specificity": "ungradable scans rejected"}
+
 
 def share(name: str, hits: NDArray[np.bool_], patients: int | None = None) -> Figure:
     """A share with its exact 95% interval, which holds only where each patient counts once."""
@@ -50,11 +53,3 @@ def screener_figures(patients: ScoredPatients, threshold: float) -> tuple[Figure
     suggested, has_ird = patients.scores[:, IRD] >= threshold, patients.labels == IRD
     hits = {"sensitivity": suggested[has_ird], "specificity": ~suggested[~has_ird]}
     return tuple(share(name, each) for name, each in hits.items() if len(each))
-
-
-def mactel_figures(volumes: Scored) -> tuple[Figure, ...]:
-    if not len(volumes.labels):
-        return ()
-    error = np.abs(volumes.probabilities.mean(axis=1).argmax(axis=1) - volumes.labels)
-    patients = len(np.unique(volumes.patients))
-    return share("exact grade", error == 0, patients), share("within one grade", error <= 1, patients)

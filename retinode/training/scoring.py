@@ -58,16 +58,6 @@ def score_examples(networks: Sequence[Network], examples: Examples) -> Scored:
     )
 
 
-def score_volumes(views: Network, head: Network, volumes: Examples) -> Scored:
-    outputs = [head(views(volumes.pixels(index))["features"][None]) for index in range(len(volumes))]
-    return Scored(
-        np.stack([each["probabilities"] for each in outputs]),
-        np.concatenate([each["embedding"] for each in outputs]),
-        volumes.labels,
-        volumes.patients,
-    )
-
-
 def patient_scores(images: Mapping[Modality, Scored]) -> ScoredPatients:
     """The raw mean of each patient who has every one of these modalities."""
     by_modality = {modality: scored.by_patient() for modality, scored in images.items()}

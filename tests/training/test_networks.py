@@ -11,9 +11,10 @@ from retinode.errors import RetinodeError
 from retinode.inference.engine import Engine
 from retinode.training.export import export, export_image_classifier
 from retinode.training.framework import attention_models, keras, tf
-from retinode.training.networks import Classifier, CoAtNet, EfficientNet, backbone
+from retinode.training.networks import Classifier, CoAtNet, EfficientNet, backbone, image_classifier
 from retinode.training.networks.efficientnet import FROM_TENSORFLOW
 from retinode.training.networks.pretrained import read_pretrained
+from retinode.training.recipes import Recipe
 from tests.support.eye2gene import disturb
 from tests.support.outside import missing
 
@@ -90,6 +91,12 @@ def test_pretrained_efficientnet_knows_a_cat_by_its_imagenet_head(pretrained):
     features = network(np.asarray(cat, np.float32)[None])[-1].numpy().mean(axis=(1, 2))
     (scores,) = tf.nn.softmax(features @ tensors["classifier.weight"].T + tensors["classifier.bias"])
     assert scores[EGYPTIAN_CAT] > 0.6
+
+
+def test_a_whole_network_starts_from_its_recipes_weights(pretrained):
+    network = image_classifier(Recipe(backbone="efficientnet-b0", weights=WEIGHTS), (32, 32), 3)
+    for started, expected in zip(network.backbone.get_weights(), pretrained[0].get_weights(), strict=True):
+        assert np.array_equal(started, expected)
 
 
 def test_any_heads_on_efficientnets_stages_export(pretrained):

@@ -48,6 +48,10 @@ def test_a_users_epochs_hold_for_every_modality_unless_they_say_otherwise(tmp_pa
     assert mine.for_modality(Modality.FAF).augmentation == Augmentation(brightness=0.5, rotation_degrees=15)
 
 
+def test_whole_networks_may_start_from_pretrained_weights(tmp_path):
+    assert genes(tmp_path, 'based_on = "paper"\nbackbone = "efficientnet-b0"\nweights = "b0"').weights == "b0"
+
+
 def test_a_folder_of_weights_is_found_beside_the_file(tmp_path):
     (tmp_path / "b0").mkdir()
     assert genes(tmp_path, 'based_on = "small-cohort"\nweights = "b0"').weights == str(tmp_path / "b0")
@@ -62,7 +66,6 @@ def test_a_folder_of_weights_is_found_beside_the_file(tmp_path):
         ),
         ('based_on = "small-cohort"\nepochs = 3', "leaves its backbone alone. Remove epochs"),
         ('based_on = "small-cohort"\nmembers = 1', "members must be 2 or more"),
-        ('based_on = "paper"\nweights = "b0"', "start from random weights"),
         ('based_on = "mine.toml"', "based_on itself"),
         ('based_on = "huge"', "no recipe huge. Name paper, small-cohort or a TOML file"),
         ("backbone = tiny", "is not TOML.*line 1"),

@@ -1,16 +1,13 @@
 """`retinode build-demo-bundle`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from retinode.errors import RetinodeError
+from retinode.cli.commands.train import require_train_extra
 
 app = typer.Typer()
-
-TRAINING_PACKAGES = ("tensorflow", "tf_keras", "tf2onnx", "onnx", "sklearn", "umap")
 
 
 @app.command()
@@ -21,13 +18,8 @@ def build_demo_bundle(
     ] = None,
 ) -> None:
     """Train the demonstration bundle on phantoms again. Takes minutes, and needs the `train` extra."""
+    require_train_extra()
     from retinode.bundle import DEMONSTRATION_FOLDER, Bundle
-
-    if missing := [name for name in TRAINING_PACKAGES if find_spec(name) is None]:
-        raise RetinodeError(
-            f"Training needs {', '.join(missing)}. Install Retinode with its `train` extra: "
-            "pip install '.[train]' in its source folder."
-        )
     from retinode.training.demonstration import PLAN, build_demonstration_bundle
 
     folder = out or DEMONSTRATION_FOLDER

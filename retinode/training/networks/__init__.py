@@ -8,11 +8,9 @@ from retinode.training.framework import keras, tf
 from retinode.training.networks.coatnet import CoAtNet
 from retinode.training.networks.efficientnet import EfficientNet
 from retinode.training.networks.tiny import tiny, tiny_with_texture
-from retinode.training.recipes import MacTelRecipe, Recipe
+from retinode.training.recipes import Recipe
 
 layers = keras.layers
-
-ORDINAL_SHARPNESS = 3.0
 
 Outputs = tuple[tf.Tensor, tf.Tensor]
 
@@ -65,37 +63,10 @@ class Classifier:
 
 def image_classifier(recipe: Recipe, shape: tuple[int, ...], classes: int) -> Classifier:
     """Eye2Gene's form: the backbone's features, dropout and a softmax layer."""
-    body = backbone(recipe.backbone, shape)
+    body = backbone(recipe.backbone, shape, recipe.weights)
     features = keras.Input(body.outputs[0].shape[1:])
-    head = keras.Model(features, _softmax(features, recipe, classes))
+    dropped = layers.Dropout(recipe.dropout)(features)
+    softmax = layers.Dense(classes, activation="softmax", dtype="float32")  # under mixed precision too
+    head = keras.Model(features, softmax(dropped))
     pixels = keras.Input(shape)
     return Classifier(body, head, keras.Model(pixels, head(body(pixels)[0])))
-
-
-def multi_view_classifier(recipe: MacTelRecipe, shape: tuple[int, ...], classes: int) -> Classifier:
-    """The MacTel paper's form: views pass through the backbone as one batch, and a head joins them."""
-    views, *view_shape = shape
-    body = backbone(recipe.backbone, tuple(view_shape))
-    features = keras.Input((views, body.outputs[0].shape[-1]))
-    joined = layers.Concatenate()(
-        [layers.GlobalAveragePooling1D()(features), layers.GlobalMaxPooling1D()(features)]
-    )
-    last_layer = layers.Dense(32, activation="swish")(joined)
-    head = keras.Model(features, [_softmax(last_layer, recipe, classes), last_layer])
-    pixels = keras.Input(shape)
-    per_view, _ = body(tf.reshape(pixels, (-1, *view_shape)))
-    probabilities, embedding = head(tf.reshape(per_view, (-1, *features.shape[1:])))
-    fitted = [probabilities, _by_position(embedding, classes)] if recipe.ordinal else probabilities
-    return Classifier(body, head, keras.Model(pixels, fitted))
-
-
-def _softmax(features: tf.Tensor, recipe: Recipe, classes: int) -> tf.Tensor:
-    dropped = layers.Dropout(recipe.dropout)(features)
-    return layers.Dense(classes, activation="softmax", dtype="float32")(dropped)  # under mixed precision too
-
-
-def _by_position(embedding: tf.Tensor, grades: int) -> tf.Tensor:
-    """Grades read off the embedding's mean. Fitting this too lines the grades up in order; without it,
-    grades that are easy to tell apart become islands, which UMAP lays out in any order."""
-    position = tf.reduce_mean(embedding, axis=1, keepdims=True) - 1
-    return layers.Softmax()(-ORDINAL_SHARPNESS * tf.square(position - tf.range(grades, dtype=tf.float32)))

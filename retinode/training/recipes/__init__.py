@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, PositiveFloat, field_serializer, model_validator
 
 from retinode.findings import Probability
-from retinode.manifest import ImagePreparation, ViewPreparation
+from retinode.manifest import ImagePreparation
 from retinode.training.cohort.splitting import SplitRules
 from retinode.training.recipes.files import load_recipe
 from retinode.values import Value
@@ -15,7 +15,6 @@ __all__ = [
     "GeneRecipe",
     "Heads",
     "ImageRecipe",
-    "MacTelRecipe",
     "Recipe",
     "Weighting",
     "load_recipe",
@@ -90,8 +89,6 @@ class ImageRecipe(Recipe):
         fields = type(self).model_fields
         if self.heads and (idle := [key for key in _WHOLE_ONLY if getattr(self, key) != fields[key].default]):
             raise ValueError(f"A recipe with [heads] leaves its backbone alone. Remove {', '.join(idle)}")
-        if self.weights and not self.heads:
-            raise ValueError("Whole networks start from random weights. Pretrained ones need [heads]")
         if self.heads and self.members < 2:
             raise ValueError("Heads are cross-validated against each other, so members must be 2 or more")
         return self
@@ -105,11 +102,3 @@ _WHOLE_ONLY = (
 
 class GeneRecipe(ImageRecipe):
     coverage: Probability = 0.9
-
-
-class MacTelRecipe(Recipe):
-    preparation: ViewPreparation = ViewPreparation()
-    pooling: tuple[int, int] = (1, 1)  # the rows and columns that are averaged before the backbone
-    ordinal: bool = False  # also fit the last feature layer to lie along the grades, unlike the paper
-    umap_learning_rate: float = Field(default=1, gt=0)  # a small one keeps separate islands in their order
-    least_scale_correlation: float = 0.7  # Spearman's, with held-out grades; a worse scale is refused
