@@ -126,6 +126,39 @@ def test_other_column_names_symbols_and_row_orders_give_the_same_cohort(rows, tm
     )
 
 
+@pytest.mark.parametrize(("column", "label"), [("Gene", "ABCA4"), ("diagnosis", "Stargardt")])
+def test_the_label_column_may_be_one_that_would_be_found_anyway(rows, tmp_path, column, label):
+    row = {name: cell for name, cell in rows[0].items() if name != "label"}
+    file = sheet(tmp_path, [row | {"gene": "ABCA4", "diagnosis": "Stargardt"}], label_column=column)
+
+    assert file.listing(Task.GENES).sources[0].label == label
+
+
+@pytest.mark.parametrize("label", ["Unsolved", "Stargardt disease", "cone dystrophy", "RP", "ABC4A"])
+def test_what_may_be_inherited_is_never_taken_for_a_look_alike(rows, tmp_path, label):
+    look_alikes = ["AZOOR", "resolved CSCR", "geographic atrophy", "MacTel2", "non-IRD", "0"]
+    rows = [row | {"label": text} for row, text in zip(rows, [*look_alikes, label], strict=False)]
+
+    assert {each.label for each in sheet(tmp_path, rows[:-1]).listing(Task.SCREENER).sources} == {"other"}
+    with pytest.raises(RetinodeError, match=f"row 8: label '{label}' may be inherited"):
+        sheet(tmp_path, rows).listing(Task.SCREENER)
+
+
+def test_a_diagnosis_is_not_read_as_the_gene_that_once_had_its_name(rows, tmp_path):
+    rows = [row | {"label": text} for row, text in zip(rows, ["RP", "LCA", "CRD", "RDS"], strict=False)]
+
+    labels = [each.label for each in sheet(tmp_path, rows).listing(Task.GENES).sources]
+
+    assert labels == ["RP", "LCA", "CRD", "PRPH2"]
+
+
+def test_a_class_that_is_no_gene_is_named_before_training(rows, tmp_path):
+    assert "not serve" not in str(trained(tmp_path, rows).account())
+    rows = [row | {"label": "unsolved"} if row["label"] == "PCARE" else row for row in rows]
+
+    assert trained(tmp_path, rows).account()[-1].endswith("these are not genes: unsolved.")
+
+
 def test_what_is_lost_is_counted_at_each_stage(rows, tmp_path):
     (tmp_path / "cut.png").write_bytes(rows[0]["path"].read_bytes()[:200])
     Image.new("L", (64, 64)).save(tmp_path / "blank.png")

@@ -12,6 +12,13 @@ from retinode.sheets import column_name
 _OTHER, _IRD = SCREENER_CLASSES
 _REJECTED, _GRADABLE = QUALITY_CLASSES
 _MEANS_IRD = {"ird", "inherited_retinal_disease", "yes", "true", "1", "positive"}
+# HGNC lists each as some gene's previous symbol, such as RP for MT-ATP6. In a clinic they are diagnoses.
+_DISEASES_OF_MANY_GENES = {"BBS", "CRD", "HPS", "LCA", "MKS", "NYS", "RMCH", "RP", "STGD", "ZWS"}
+# Taken for look-alikes, these would teach a screener to miss IRD. The last is the shape of a gene's symbol.
+_MAY_BE_IRD = re.compile(
+    r"^solved|un(re)?solved|unknown|pending|no_gene|dystroph|pigmentosa|stargardt|choroidera?emia|usher|achromatopsia"
+    r"|retinoschisis|leber|^(vus|best(_disease)?|(?!mactel)[a-z]{2,6}\d[a-z\d]*)$"
+)
 _QUALITIES = {
     **dict.fromkeys(["gradable", "gradeable", "good"], _GRADABLE),
     **dict.fromkeys(["ungradable", "ungradeable", "un_gradable", "not_gradable", "poor", "bad"], _REJECTED),
@@ -28,6 +35,8 @@ def gene_symbol(text: str) -> str | None:
     name = text.upper().replace("‐", "-").replace("–", "-")  # noqa: RUF001
     if name in GENES or name == LHON:
         return name
+    if name in _DISEASES_OF_MANY_GENES:
+        return None
     heirs = [gene.symbol for gene in GENES.values() if name in map(str.upper, gene.previous_symbols)]
     if len(heirs) > 1:
         raise LabelError(f"{text} is a previous symbol of {' and '.join(heirs)}. Write the current one.")
@@ -40,7 +49,7 @@ def label_for(task: Task, text: str, spellings: Mapping[str, str], order: Sequen
         case Task.GENES:
             return gene_symbol(text) or spellings[text.casefold()]
         case Task.SCREENER:
-            return _IRD if column_name(text) in _MEANS_IRD or gene_symbol(text) else _OTHER
+            return _screener_class(text)
         case Task.QUALITY:
             if column_name(text) not in _QUALITIES:
                 raise LabelError(f"{text!r} is not gradable, partly gradable or ungradable.")
@@ -56,6 +65,14 @@ def usual_spellings(texts: Iterable[str]) -> dict[str, str]:
         text.casefold(): text
         for text in sorted(counts, key=lambda text: (counts[text], text.isupper(), text))
     }
+
+
+def _screener_class(text: str) -> str:
+    if column_name(text) in _MEANS_IRD or gene_symbol(text):
+        return _IRD
+    if text.upper() in _DISEASES_OF_MANY_GENES or _MAY_BE_IRD.search(column_name(text)):
+        raise LabelError(f"{text!r} may be inherited. For the screener, write IRD, a known gene, or other.")
+    return _OTHER
 
 
 def _grade(text: str, order: Sequence[str]) -> str:

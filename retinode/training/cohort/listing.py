@@ -81,7 +81,9 @@ def read_listing(
 ) -> Listing:
     """Raises with every problem at once. With no `label_column`, labels come from elsewhere."""
     label = column_name(label_column) if label_column else ""
-    sheet = read_sheet(path, ["path", "patient_id", *filter(None, [label])], ALIASES)
+    # A column that the user names keeps its name, though it could stand in for another.
+    aliases = {name: [each for each in others if each != label] for name, others in ALIASES.items()}
+    sheet = read_sheet(path, ["path", "patient_id", *filter(None, [label])], aliases)
     dates = sheet.dates("date")
     labels = _labels(sheet, label, task, order)
     sources = tuple(

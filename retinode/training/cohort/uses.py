@@ -8,6 +8,7 @@ from pathlib import Path
 from retinode.bundle import MANIFEST_NAME, Bundle
 from retinode.errors import RetinodeError
 from retinode.findings import Modality, Task
+from retinode.genes import is_gene_class
 from retinode.inference.engine import Engine
 from retinode.inference.models import QualityModel
 from retinode.manifest import QUALITY_CLASSES, SCREENER_CLASSES, ImagePreparation, StoredFile, ViewPreparation
@@ -91,7 +92,10 @@ class TrainingCohort:
             for name in (*self.classes, "")
             if name in strata.values()
         ]
-        return [*account(self.cohort), "Patients by class and split:", *(f"  {line}" for line in table)]
+        lines = [*account(self.cohort), "Patients by class and split:", *(f"  {line}" for line in table)]
+        if self.task is Task.GENES and (others := [name for name in self.classes if not is_gene_class(name)]):
+            lines.append(f"A node will not serve this bundle, as these are not genes: {', '.join(others)}.")
+        return lines
 
 
 def for_training(
@@ -142,7 +146,13 @@ def classes_of(cohort: Cohort, task: Task, rules: SplitRules) -> tuple[str, ...]
 def held_out(file: CohortFile, cohort: Cohort, bundle: Bundle, role: Role) -> Cohort:
     """The patients who may serve in `role`, which is validation (to calibrate) or test. Notes say who not."""
     seen = seen_roles(cohort, bundle, other_site=file.other_site)
-    listed = cohort.where(lambda entry: entry.source.role in (None, role))
+    # Where a sheet has no validation rows, training drew those patients from its train rows.
+    drawn = {patient for patient, had in seen.items() if had is role is Role.VALIDATION}
+    listed = cohort.where(
+        lambda each: (
+            each.source.role in (None, role) or (each.source.role is Role.TRAIN and each.patient in drawn)
+        )
+    )
     reasons = {
         Role.TRAIN: "was trained on",
         Role.VALIDATION: "was calibrated on",
