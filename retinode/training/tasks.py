@@ -88,8 +88,8 @@ def train_quality(
     test, patients = _scans([each.test for each in trained.values()])
     is_right = (test.scores[:, GRADABLE] >= threshold) == (test.labels == GRADABLE)
     figures = {
-        "gradable scans kept": test.labels == GRADABLE,
-        "ungradable scans rejected": test.labels != GRADABLE,
+        performance.GATE_FIGURES["sensitivity"]: test.labels == GRADABLE,
+        performance.GATE_FIGURES["specificity"]: test.labels != GRADABLE,
     }
     entry = QualityManifest(
         **_provenance(images.values(), QUALITY_CLASSES, recipe, origin, seed),

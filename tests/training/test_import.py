@@ -1,10 +1,12 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from retinode.bundle import Bundle
@@ -12,10 +14,14 @@ from retinode.cli import app
 from retinode.errors import RetinodeError
 from retinode.findings import Modality
 from retinode.genes import EYE2GENE_CLASSES
+from retinode.imaging.phantoms import Phantom, draw_faf, make_study, save_study
 from retinode.imaging.preparation import resize
 from retinode.inference.ensembles import score_images
 from retinode.inference.models import Models
+from retinode.sheets import write_csv
 from retinode.training import importing, networks
+from retinode.training.cohort.ledger import KEY_VARIABLE
+from retinode.training.evaluation.card import CARD_NAME, card_text
 from retinode.training.framework import keras
 from retinode.training.importing import import_eye2gene
 from tests.support.bundles import clinical_bundle
@@ -86,10 +92,49 @@ def test_the_command_serves_coatnet0_as_keras_predicts_and_keeps_the_other_tasks
     assert genes.classes == EYE2GENE_CLASSES
     assert (genes.calibrations, genes.performance, genes.trained_on_phantoms) == ({}, (), False)
     assert "imported" in genes.data
-    assert "unmeasured" in genes.data
+    assert (bundle.folder / CARD_NAME).read_text() == card_text(bundle.manifest)
     assert genes.recipe["imported"][0]["h5_sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
     assert bundle.manifest.model_copy(update={"genes": before.manifest.genes}) == before.manifest
     assert len(list(bundle.folder.glob("genes-*"))) == 1
+
+
+def test_an_import_is_reported_on_then_calibrated_and_measured(h5, tmp_path, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, str(tmp_path / "site.key"))
+    monkeypatch.chdir(tmp_path)
+    save_study(make_study(Phantom(99, "ABCA4"), eyes=["R"], modalities=["faf"]), tmp_path / "study")
+    rows = [(f"{n}.png", n, CLASSES[n % 4], "faf", "validation" if n < 32 else "test") for n in range(36)]
+    for path, seed, gene, *_ in rows:
+        Image.fromarray(draw_faf(Phantom(seed, gene), "R", 64)).save(path)
+    write_csv(tmp_path / "cohort.csv", ["path", "patient_id", "label", "modality", "split"], rows)
+
+    def run(command):
+        assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
+
+    def report(out):
+        run(f"analyse study --bundle bundle --route RETINODE_IRD --out {out}")
+        (folder,) = Path(out).iterdir()
+        assert {"report.fhir.json", "report.pdf.dcm", "report.pdf"} < {path.name for path in folder.iterdir()}
+        genes = json.loads((folder / "findings.json").read_bytes())["genes"]
+        return genes, (folder / "report.sr.dcm").read_text(encoding="latin-1")
+
+    run("import-eye2gene --faf net.h5 --out bundle")
+    genes, words = report("imported")
+    assert (set(genes["probabilities"]), genes["calibrated"]) == (set(CLASSES), False)
+    assert "performance has not been measured. Data: imported Eye2Gene networks." in words
+
+    run("calibrate bundle cohort.csv")
+    run("evaluate bundle cohort.csv --out results --no-umap --record")
+    genes, words = report("measured")
+    assert genes["calibrated"]
+    assert Bundle.open("bundle").manifest.genes.calibrations["faf"].set_threshold is not None
+    assert "Data: imported Eye2Gene networks; measured on a site's held-out patients." in words
+    assert "not been measured" not in words
+
+
+def test_a_folder_named_demo_takes_nothing_from_the_packages_bundle(h5, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    clinical_bundle(tmp_path / "demo")
+    assert not import_eye2gene({Modality.FAF: [h5]}, Path("demo")).manifest.is_demonstration
 
 
 def test_members_are_put_in_one_class_order_whatever_their_layout(h5, original, tmp_path):

@@ -19,7 +19,6 @@ from retinode.inference.models import Classifier
 from retinode.manifest import (
     QUALITY_CLASSES,
     SCREENER_CLASSES,
-    Ensemble,
     GeneCalibration,
     GeneManifest,
     QualityManifest,
@@ -154,15 +153,11 @@ def classes_of(model: ImageModel) -> tuple[str, ...]:
     return SCREENER_CLASSES if isinstance(model, ScreenerManifest) else QUALITY_CLASSES
 
 
-def ensembles_of(model: ImageModel) -> Mapping[Modality, Ensemble]:
-    return {Modality.FAF: model.ensemble} if isinstance(model, ScreenerManifest) else model.ensembles
-
-
 def score_cases(bundle: Bundle, model: ImageModel, cohort: Cohort) -> Cases:
     """`cohort` holds only modalities that the model reads."""
     engine, by_patient = Engine.choose(), defaultdict(list)
     for modality in cohort.modalities:
-        classifier = Classifier.load(bundle, ensembles_of(model)[modality], engine)
+        classifier = Classifier.load(bundle, model.ensembles[modality], engine)
         for scan in _score_scans(classifier, cohort, modality):
             by_patient[scan.entry.patient].append(scan)
     cases = (

@@ -17,7 +17,7 @@ from retinode.training.cohort.listing import Role
 from retinode.training.cohort.prepared import Cohort
 from retinode.training.cohort.uses import CohortFile, account, held_out
 from retinode.training.evaluation import recording
-from retinode.training.evaluation.cases import Cases, ImageModel, classes_of, ensembles_of, score_cases
+from retinode.training.evaluation.cases import Cases, ImageModel, classes_of, score_cases
 from retinode.training.evaluation.folds import assign_folds, train_folds
 from retinode.training.evaluation.rankings import read_ranking
 from retinode.training.evaluation.report import Trial, write_report
@@ -57,6 +57,8 @@ def evaluate(bundle: Bundle, request: Request) -> list[Figure]:
             figures = write_report(trial, request.out, rankings, with_umap=request.with_umap)
             has_phantoms = trial.has_phantoms
     if request.record:
+        if not figures:
+            raise RetinodeError("No held-out case has a label, so there are no figures to record.")
         measured_on = "held-out phantoms" if has_phantoms else "a site's held-out patients"
         recording.save(
             bundle, task, recording.with_figures(bundle.manifest.tasks[task], figures, measured_on)
@@ -153,14 +155,18 @@ def _cross_validate(bundle: Bundle, task: Task, request: Request, work: Path) ->
         tested.append(_as_read(fold, task, model, request.visits))
         scored.append(score_cases(trained, model, tested[-1]))
     classes = scored[0].classes
+    notes = [
+        f"Fold {number}: {note}"
+        for number, each in enumerate(tested, 1)
+        for note in each.notes[len(whole.notes) :]
+    ]
+    entries = tuple(entry for each in tested for entry in each.entries)
     return Trial(
         task,
         everyone=Cases(classes, tuple(case for cases in scored for case in cases)),
         validation=Cases(classes, ()),  # each fold's validation patients are tested in another
         columns=_subgroup_columns(file, whole, task),
-        account=account(
-            replace(tested[0], entries=tuple(entry for each in tested for entry in each.entries))
-        ),
+        account=account(replace(whole, entries=entries, notes=(*whole.notes, *notes))),
         source=(
             f"{request.folds}-fold cross-validation of {Path(request.recipe).name} on {file.path.name}. "
             "Each case is scored once, by a model trained without its family."
@@ -178,7 +184,7 @@ def _model(bundle: Bundle, task: Task) -> ImageModel:
 
 def _as_read(cohort: Cohort, task: Task, model: ImageModel, visits: Visits) -> Cohort:
     """The scans that a node would give the model."""
-    read = cohort.where(lambda entry: entry.modality in ensembles_of(model))
+    read = cohort.where(lambda entry: entry.modality in model.ensembles)
     notes = []
     if unread := len(cohort.entries) - len(read.entries):
         notes.append(f"Left out {unread} scan(s) of a modality that the model does not read.")

@@ -23,7 +23,7 @@ from retinode.training.cohort.splitting import shuffled
 from retinode.training.cohort.uses import CohortFile, account, held_out
 from retinode.training.evaluation import recording
 from retinode.training.evaluation.card import describe_calibration
-from retinode.training.evaluation.cases import classes_of, ensembles_of
+from retinode.training.evaluation.cases import classes_of
 from retinode.training.precision import with_precision_trial
 from retinode.training.scoring import Scored, patient_scores, score_examples
 
@@ -51,7 +51,7 @@ def calibrate_task(
     if not isinstance(before, GeneManifest | ScreenerManifest):
         raise RetinodeError("Only the tasks genes and screener are calibrated.")
     recording.check_changeable(bundle)
-    classes, ensembles = classes_of(before), ensembles_of(before)
+    classes, ensembles = classes_of(before), before.ensembles
     _check_enough(task, classes, {source.patient: source.label for source in file.listing(task).sources})
     with TemporaryDirectory(ignore_cleanup_errors=True) as work:
         whole = file.prepare(task, before.preparation, bundle, Path(work))
@@ -71,7 +71,7 @@ def _calibrate(
     coverage: float | None,
     visits: int | None,
 ) -> Calibrated:
-    classes, ensembles = classes_of(before), ensembles_of(before)
+    classes, ensembles = classes_of(before), before.ensembles
     becomes_demonstration = _becomes_demonstration(before, cohort)
     images = _score(bundle, ensembles, cohort, classes)
 

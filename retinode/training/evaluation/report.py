@@ -13,7 +13,7 @@ from retinode.training.evaluation.page import Cell
 from retinode.training.evaluation.rankings import Ranking, comparisons
 from retinode.training.evaluation.results import Part
 from retinode.training.evaluation.subgroups import subgroups
-from retinode.training.performance import quoted_ks
+from retinode.training.performance import GATE_FIGURES, quoted_ks
 
 _TITLES = {Task.GENES: "Gene model", Task.SCREENER: "IRD screener", Task.QUALITY: "Quality gate"}
 _FEW_FAMILIES = 30
@@ -79,8 +79,9 @@ def write_report(trial: Trial, out: Path, rankings: Sequence[Ranking], *, with_u
     ]
     about = {"task": trial.task, **trial.about, "phantoms": trial.has_phantoms, **counts}
     results.write_results(out, f"{_TITLES[trial.task]}: evaluation", trial.source, about, parts)
+    names = GATE_FIGURES if trial.task is Task.QUALITY else {}
     return [
-        Figure(name=name, value=found.value, interval=found.interval, patients=count)
+        Figure(name=names.get(name, name), value=found.value, interval=found.interval, patients=count)
         for name, count in quoted.items()
         if isinstance(found := served[name], Estimate) and found.value is not None
     ]

@@ -15,6 +15,7 @@ from retinode.findings import Modality, Task
 from retinode.imaging.preparation import resize
 from retinode.imaging.scans import Grey
 from retinode.manifest import Ensemble, GeneManifest, ImagePreparation, StoredFile
+from retinode.training.evaluation.card import write_card
 from retinode.training.export import export_image_classifier
 from retinode.training.framework import keras
 from retinode.training.importing.description import PREPROCESSING, Description, read_description
@@ -22,7 +23,7 @@ from retinode.training.importing.keras_file import HEAD, load_weights
 from retinode.training.networks import Classifier, backbone
 from retinode.training.progress import track
 
-DATA = "imported Eye2Gene networks, whose performance here is unmeasured"
+DATA = "imported Eye2Gene networks"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Member:
 
 def import_eye2gene(files: Mapping[Modality, Sequence[Path]], folder: Path) -> Bundle:
     """Add or replace the genes task. After an error the folder is as it was."""
+    folder = folder.absolute()  # a folder named demo is not the bundle in the package
     members = [_member(modality, path) for modality, paths in files.items() for path in paths]
     _check_together(members)
     if (folder / MANIFEST_NAME).exists():
@@ -54,7 +56,9 @@ def import_eye2gene(files: Mapping[Modality, Sequence[Path]], folder: Path) -> B
             preparation=ImagePreparation(size=first.size, resample="nearest"),
             ensembles={modality: Ensemble(graphs=tuple(stored)) for modality, stored in graphs.items()},
         )
-        return set_task(folder, Task.GENES, entry)
+        bundle = set_task(folder, Task.GENES, entry)
+    write_card(bundle)
+    return bundle
 
 
 def _member(modality: Modality, path: Path) -> Member:

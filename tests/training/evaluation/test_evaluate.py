@@ -172,8 +172,10 @@ def test_the_quality_gate_is_measured_scan_by_scan(clinic, retinode, write_rows,
     rows = [{"path": faf[n], "patient_id": "A", "label": labels[n], "modality": "faf"} for n in range(3)]
 
     cohort = write_rows(tmp_path / "cohort.csv", rows)
-    retinode("evaluate", bundle.folder, cohort, "--out", tmp_path / "out", "--task", "quality")
+    retinode("evaluate", bundle.folder, cohort, "--out", tmp_path / "out", "--task", "quality", "--record")
 
+    recorded = {each.name: each.value for each in Bundle.open(bundle.folder).manifest.quality.performance}
+    assert recorded == {"gradable scans kept": 1, "ungradable scans rejected": 0}
     assert metrics(tmp_path / "out")["confusion"] == {
         "gradable": {"called_gradable": 2, "called_ungradable": 0},
         "ungradable": {"called_gradable": 1, "called_ungradable": 0},
@@ -188,7 +190,10 @@ def test_cross_validation_tests_each_family_once_by_a_model_that_never_saw_it(
         for row in clinic[:60]
         if row["modality"] == "faf"
     ]
-    cohort, recipe, out = write_rows(tmp_path / "cohort.csv", rows), tmp_path / "tiny.toml", tmp_path / "out"
+    unread = {**next(row for row in clinic if row["modality"] == "ir"), "label": "common"}
+    spare = [unread, {**unread, "path": clinic[-1]["path"]}]  # too few to train on
+    cohort = write_rows(tmp_path / "cohort.csv", rows + spare)
+    recipe, out = tmp_path / "tiny.toml", tmp_path / "out"
     recipe.write_text('backbone = "tiny"\nepochs = 1\n[preparation]\nsize = 32\n[split]\nmin_patients = 3\n')
 
     retinode("evaluate", "demo", cohort, "--out", out, "--folds", 2, "--recipe", recipe)
@@ -199,9 +204,21 @@ def test_cross_validation_tests_each_family_once_by_a_model_that_never_saw_it(
     assert classes == ["common", "other"]
     assert sorted(patients) == sorted(row["patient_id"] for row in rows)
     assert len({(row["family_id"], fold_of[row["patient_id"]]) for row in rows}) == len(rows) / 2
+    assert f"Fold {fold_of['P1']}: Left out 2 scan(s) of a modality" in (out / "evaluation.html").read_text()
     second = write_rows(tmp_path / "second.csv", [row for row in rows if fold_of[row["patient_id"]] == "2"])
     with pytest.raises(RetinodeError, match="was trained on"):
         retinode("evaluate", out / "folds" / "genes-1", second, "--out", out)
+
+
+def test_volumes_without_a_grade_never_replace_the_recorded_figures(retinode, write_rows, tmp_path):
+    bundle = altered_bundle(tmp_path / "bundle")
+    save_study(make_study(Phantom(1), eyes=["R"], modalities=["oct"], columns=256), tmp_path / "scans")
+    cohort = write_rows(tmp_path / "cohort.csv", [{"path": "scans", "patient_id": "A", "label": ""}])
+
+    with pytest.raises(RetinodeError, match="no figures to record"):
+        retinode("evaluate", bundle.folder, cohort, "--out", tmp_path / "out", "--task", "mactel", "--record")
+
+    assert Bundle.open(bundle.folder) == bundle
 
 
 def test_evaluating_and_calibrating_load_nothing_from_the_train_extra():
