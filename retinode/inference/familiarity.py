@@ -12,6 +12,8 @@ from retinode.inference.calibration import Labels
 from retinode.inference.engine import Floats
 from retinode.manifest import Familiarity
 
+USUAL_MARGIN = 1.5  # a few held-out scans understate how far ordinary ones can lie
+
 
 @dataclass(frozen=True)
 class References:
@@ -45,7 +47,7 @@ def fit_familiarity(
     labels: Labels,
     held_out: Floats,
     quantile: float = 0.995,
-    margin: float = 1.0,
+    margin: float = USUAL_MARGIN,
 ) -> Familiarity:
     """Store training embeddings, and allow `margin` times the distance of most held-out ones."""
     stored = _unit(references).astype(np.float16)

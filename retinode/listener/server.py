@@ -5,11 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from io import BytesIO
-from types import SimpleNamespace
-from typing import cast
 
 import structlog
-from pynetdicom import evt
 from pynetdicom.dsutils import decode
 
 from retinode.listener.association import Association, Rejection, Request, abort, gathered, parsing
@@ -116,8 +113,7 @@ class _Services:
         syntax = request.context.transfer_syntax[0]
         with parsing("Storage Commitment result"):
             information = decode(content, syntax.is_implicit_VR, syntax.is_little_endian)
-            event = SimpleNamespace(event_information=information, event_type=request.event_type)
-            transaction_uid, committed = read_answer(cast(evt.Event, event))
+            transaction_uid, committed = read_answer(information, request.event_type)
         try:
             commitments.record(self.store, transaction_uid, committed=committed)
         except OSError:

@@ -22,10 +22,9 @@ LONGEST_WAIT_SECONDS = 5  # a PACS that takes longer answers through the listene
 POLL_SECONDS = 0.02
 
 
-def read_answer(event: evt.Event) -> tuple[str, bool]:
+def read_answer(answer: Dataset, event_type: int | None) -> tuple[str, bool]:
     """An N-EVENT-REPORT's transaction UID, and whether it commits to every object."""
-    answer = event.event_information
-    committed = event.event_type == ALL_COMMITTED_EVENT and not answer.get("FailedSOPSequence")
+    committed = event_type == ALL_COMMITTED_EVENT and not answer.get("FailedSOPSequence")
     return str(answer.TransactionUID), committed
 
 
@@ -46,7 +45,7 @@ def request_commitment(
     answers: dict[str, tuple[bool, Thread]] = {}
 
     def answered(event: evt.Event) -> tuple[int, None]:
-        answered_uid, committed = read_answer(event)
+        answered_uid, committed = read_answer(event.event_information, event.event_type)
         answers[answered_uid] = (committed, current_thread())
         return 0, None
 

@@ -12,7 +12,7 @@ from retinode.bundle import Bundle, set_task
 from retinode.errors import RetinodeError
 from retinode.findings import Modality, Task
 from retinode.imaging.files import read_headers
-from retinode.imaging.phantoms import Phantom, make_study, save_study
+from retinode.imaging.phantoms import Phantom, draw_bscans, make_study, save_study
 from retinode.imaging.preparation import prepare_images
 from retinode.imaging.selection import select
 from retinode.manifest import ImagePreparation, ViewPreparation
@@ -305,3 +305,12 @@ def test_one_scan_with_two_grades_is_a_problem(visit, tmp_path):
 
     with pytest.raises(RetinodeError, match="another label in row 2"):
         file.prepare(Task.MACTEL, ViewPreparation(size=32), None, tmp_path)
+
+
+def test_a_plain_bscan_never_stands_in_for_a_volume(tmp_path):
+    Image.fromarray(draw_bscans(Phantom(1), "R", [0])[0]).save(tmp_path / "bscan.png")
+    file = sheet(tmp_path, [{"path": "bscan.png", "patient_id": 1, "label": 0, "modality": "oct"}])
+
+    assert file.prepare(Task.MACTEL, ViewPreparation(views=1), None, tmp_path).entries
+    with pytest.raises(RetinodeError, match="the model reads a volume"):
+        file.prepare(Task.MACTEL, ViewPreparation(), None, tmp_path)

@@ -45,7 +45,7 @@ def analyse(
     if issuer:
         settings = settings.model_copy(update={"issuer": issuer.strip()})
     indications = route_of(route or (), settings)
-    models = Models.load(Bundle.open(bundle or settings.bundle), settings.device)
+    models = Models.load(Bundle.open(bundle or settings.bundle), settings.device, settings.precision)
     media = context.with_resource(opened(paths))
     files, unreadable = read_headers(media.files)
     for file in unreadable:

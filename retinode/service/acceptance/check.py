@@ -75,7 +75,7 @@ def _issuers(settings: Settings) -> set[str]:
 
 def _bundle(settings: Settings) -> Iterator[Result]:
     try:
-        models = Models.load(Bundle.open(settings.bundle), settings.device)
+        models = Models.load(Bundle.open(settings.bundle), settings.device, settings.precision)
     except RetinodeError as error:
         yield Result("Bundle", Verdict.FAILED, str(error))
         return

@@ -147,7 +147,11 @@ class Reader:
         if self.quality and not is_gradable(image, modality, self.quality):
             return Loss(Stage.UNGRADABLE, source, path)
         if isinstance(self.preparation, ViewPreparation):
-            pixels = np.stack([crop_view(image, self.preparation, None)] * self.preparation.views)
+            if self.preparation.views > 1:
+                return Loss(
+                    Stage.NOT_SELECTED, source, path, "It is one B-scan, and the model reads a volume."
+                )
+            pixels = crop_view(image, self.preparation, None)[np.newaxis]
         else:
             pixels = resize(image, self.preparation)
         entry = Entry(source, path, modality, source.eye, source.date, source.label, _digest(image))

@@ -28,9 +28,6 @@ from retinode.training.precision import with_precision_trial
 from retinode.training.scoring import Scored, patient_scores, score_examples
 
 DEFAULT_COVERAGE = 0.9
-# The limit of the familiar is the distance of nearly the farthest held-out image, which one new
-# image in as many would pass. With a clinic's few dozen, that would hold too many reports for review.
-_FAMILIARITY_MARGIN = 1.5
 
 
 class TooFewError(RetinodeError):
@@ -185,6 +182,5 @@ def _with_references(
         scored.embeddings[stored],
         scored.labels[stored],
         scored.embeddings[~stored],
-        margin=_FAMILIARITY_MARGIN,
     )
     return ensemble.model_copy(update={"familiarity": familiarity})

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, PositiveFloat, field_serializer, model_validator
 
 from retinode.findings import Probability
+from retinode.inference.familiarity import USUAL_MARGIN
 from retinode.manifest import ImagePreparation
 from retinode.training.cohort.splitting import SplitRules
 from retinode.training.recipes.files import load_recipe
@@ -44,7 +45,7 @@ class Recipe(Value):
     precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "auto"
     weighting: Weighting = "images"
     augmentation: Augmentation = Augmentation()
-    familiarity_margin: float = Field(default=1, ge=1)  # times the distance of most held-out scans
+    familiarity_margin: float = Field(default=USUAL_MARGIN, ge=1)
     split: SplitRules = SplitRules()
 
 
