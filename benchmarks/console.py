@@ -27,9 +27,10 @@ from retinode.inference.models import Models
 from retinode.service import accounts
 from retinode.service.audit import Actor
 from retinode.service.logs import configure_logging
-from retinode.service.overview import Status, count_unfinished, list_studies
+from retinode.service.overview import list_studies
 from retinode.service.pipeline import analyse_study
 from retinode.service.roles import Role
+from retinode.service.standing import Status, count_unfinished
 from retinode.service.stored_reports import store_report
 from retinode.settings.node import Settings
 from retinode.store.console_tables import Access

@@ -11,7 +11,8 @@ from retinode.console.browser import Admin, Viewer
 from retinode.console.confirmed import zipped_cohort
 from retinode.errors import RetinodeError
 from retinode.service.confirmations import tallies
-from retinode.service.status import last_model, node_status
+from retinode.service.overview import last_model
+from retinode.service.status import node_status
 from retinode.training.evaluation.card import card_text
 
 _MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "autolink"])  # that preset allows no HTML

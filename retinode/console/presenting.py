@@ -10,7 +10,8 @@ from retinode.findings import EYES
 from retinode.genes import LHON
 from retinode.reporting import pdf, wording
 from retinode.reporting.trend_chart import chart
-from retinode.service.overview import Status, StudyOverview
+from retinode.service.overview import StudyOverview
+from retinode.service.standing import Status
 
 STATUS_NAMES = {status: status.capitalize() for status in Status} | {
     Status.WAITING: "Waiting for review",

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Response
 from retinode.console.browser import Viewer, Visitor, redirect
 from retinode.console.fields import Typed
 from retinode.service import audit
-from retinode.service.overview import UNFINISHED, Status, count_unfinished
+from retinode.service.standing import UNFINISHED, Status, count_unfinished
 from retinode.service.worklist import LONGEST_SEARCH, Query, find_page
 
 PERIODS = {1: "Last 24 hours", 7: "Last 7 days", 30: "Last 30 days", 365: "Last year"}

@@ -19,8 +19,9 @@ from retinode.reporting.report import Report
 from retinode.service import accounts
 from retinode.service.audit import Actor
 from retinode.service.node import running
-from retinode.service.overview import Status, list_studies, stored_report
+from retinode.service.overview import list_studies, stored_report
 from retinode.service.stand_ins import LOOPBACK, ehr_stand_in, pacs_stand_in
+from retinode.service.standing import Status
 from retinode.settings.console import ConsoleSettings
 from retinode.settings.listener import ListenerSettings
 from retinode.settings.node import Settings

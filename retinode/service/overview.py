@@ -1,21 +1,22 @@
 """What an operator sees: where each study stands, why, and what to do next."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
-from enum import StrEnum
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, and_, bindparam, exists, func, select, union
-from sqlalchemy.orm import Session, aliased, selectinload
+from sqlalchemy import bindparam, func, select
+from sqlalchemy.orm import Session, selectinload
 
-from retinode.errors import HoldError
+from retinode.errors import HoldError, RetinodeError
+from retinode.findings import ModelIdentity
 from retinode.reporting.report import Report
 from retinode.service.actions import find_study
-from retinode.service.rejection import REJECTED, UNFINISHED_DELIVERIES
+from retinode.service.standing import UNFINISHED, has_status, standing
+from retinode.service.standing import Status as Status
 from retinode.service.stored_reports import read_report
 from retinode.store.database import Store
 from retinode.store.tables import (
-    DeliveryRow,
     DeliveryState,
     InstanceRow,
     Origin,
@@ -26,33 +27,6 @@ from retinode.store.tables import (
 from retinode.values import Value
 
 MOST_UNFINISHED = 100  # of each status, unless more of the latest are asked for
-
-
-class Status(StrEnum):
-    """A study's own state or, once it is reported, that of its least advanced delivery."""
-
-    HELD = "held"
-    WAITING = "waiting"
-    QUEUED = "queued"
-    SENT = "sent"
-    REJECTED = "rejected"
-    REPORTED = "reported"  # with no destination to send it to
-    SHADOW = "shadow"
-    IGNORED = "ignored"
-    MERGED = "merged"
-    RETRACTED = "retracted"
-    FETCHED = "fetched"
-
-
-UNFINISHED = (Status.HELD, Status.WAITING, Status.QUEUED)
-# How a report's deliveries can have ended. The first that its last revision has decides.
-_OUTCOMES = {
-    Status.REJECTED: (DeliveryRow.state == DeliveryState.DROPPED)
-    & (DeliveryRow.reason == REJECTED)
-    & RevisionRow.reviewer.is_(None),
-    Status.SENT: DeliveryRow.state == DeliveryState.SENT,
-    Status.SHADOW: DeliveryRow.state == DeliveryState.SHADOW,
-}
 
 
 class Delivery(Value):
@@ -117,53 +91,6 @@ def list_studies(store: Store, latest: int = 50) -> list[StudyOverview]:
         return overviews(store, session, ids)
 
 
-def count_unfinished(store: Store) -> dict[Status, int]:
-    with store.reading() as session:
-        counted = select(func.count()).select_from(StudyRow)
-        return {status: session.scalar(counted.where(has_status(status))) or 0 for status in UNFINISHED}
-
-
-def has_status(status: Status, *, of_one: bool = False) -> ColumnElement[bool]:
-    """`_standing`, as SQL. It starts from an index, unless it is asked `of_one` study at a time."""
-    delivered = select(RevisionRow.study_id).join(DeliveryRow)
-
-    def has(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-        # Nested, since SQLite might begin a join from every delivery in that state, for each study.
-        delivery = exists().where(DeliveryRow.revision_id == RevisionRow.id, *conditions)
-        revision = exists().where(
-            RevisionRow.study_id == StudyRow.id, delivery.correlate(RevisionRow, StudyRow)
-        )
-        return revision.correlate(StudyRow)
-
-    is_busy = StudyRow.state.in_([StudyState.QUEUED, StudyState.HELD])
-    if status in UNFINISHED:
-        state = DeliveryState(status)
-        own = StudyRow.state.in_([each for each in StudyState if each.value == status.value])
-        graver = UNFINISHED_DELIVERIES[: UNFINISHED_DELIVERIES.index(state)]
-        is_next = and_(~is_busy, *(~has(DeliveryRow.state == each) for each in graver))
-        if of_one:
-            return own | (has(DeliveryRow.state == state) & is_next)
-        candidates = union(select(StudyRow.id).where(own), delivered.where(DeliveryRow.state == state))
-        return StudyRow.id.in_(candidates) & (own | is_next)
-    is_finished = ~has(DeliveryRow.state.in_(UNFINISHED_DELIVERIES))
-    if status not in _OUTCOMES and status != Status.REPORTED:
-        return (StudyRow.state == StudyState(status)) & is_finished
-    later = aliased(RevisionRow)
-    is_last = ~exists().where(
-        later.study_id == RevisionRow.study_id, later.number > RevisionRow.number
-    ).correlate(RevisionRow)
-    conditions: list[ColumnElement[bool]] = []
-    for outcome, ended_so in _OUTCOMES.items():
-        is_so = has(ended_so, is_last)
-        if outcome == status:
-            # Sent is the usual end, so the newest studies soon fill a page, or are soon ruled out.
-            among = [] if status == Status.SENT else [StudyRow.id.in_(delivered.where(ended_so))]
-            conditions = [*among, is_so, *conditions]
-            break
-        conditions.insert(0 if outcome == Status.SENT else len(conditions), ~is_so)
-    return and_(StudyRow.state == StudyState.REPORTED, *conditions, is_finished)
-
-
 def study_history(store: Store, study_name: str) -> StudyHistory:
     with store.reading() as session:
         study = find_study(session, study_name)
@@ -180,6 +107,14 @@ def stored_report(store: Store, study_id: int, number: int) -> Report:
     raise HoldError(f"Study {study_id} has no revision {number}.")
 
 
+def last_model(store: Store) -> ModelIdentity | None:
+    """What made the latest report. The engine is a worker's own choice, which only its reports record."""
+    with store.reading() as session, suppress(RetinodeError):
+        if revision := session.scalar(select(RevisionRow).order_by(RevisionRow.id.desc()).limit(1)):
+            return read_report(store.spool, revision).findings.model
+    return None
+
+
 def overviews(store: Store, session: Session, ids: Collection[int]) -> list[StudyOverview]:
     images = select(func.count()).where(
         InstanceRow.study_id == StudyRow.id, InstanceRow.replaced_at.is_(None)
@@ -194,7 +129,7 @@ def overviews(store: Store, session: Session, ids: Collection[int]) -> list[Stud
 
 
 def _overview(store: Store, study: StudyRow, images: int) -> StudyOverview:
-    status, reason = _standing(study)
+    status, reason = standing(study)
     return StudyOverview(
         id=study.id,
         uid=study.uid,
@@ -225,27 +160,6 @@ def _overview(store: Store, study: StudyRow, images: int) -> StudyOverview:
             for revision in study.revisions
         ),
     )
-
-
-def _standing(study: StudyRow) -> tuple[Status, str]:
-    if study.state in (StudyState.QUEUED, StudyState.HELD):
-        return Status(study.state), study.reason
-    for state in UNFINISHED_DELIVERIES:
-        if found := [delivery for delivery in study.deliveries if delivery.state == state]:
-            return Status(state), " ".join(_why(each) for each in found if each.reason)
-    if study.state != StudyState.REPORTED:
-        return Status(study.state), study.reason
-    last = study.revisions[-1].deliveries if study.revisions else []
-    if any(each.reason == REJECTED and not each.revision.reviewer for each in last):
-        return Status.REJECTED, REJECTED
-    for state in (DeliveryState.SENT, DeliveryState.SHADOW):
-        if any(each.state == state for each in last):
-            return Status(state), ""
-    return Status.REPORTED, "No destination is configured."
-
-
-def _why(delivery: DeliveryRow) -> str:
-    return f"{delivery.destination}{', retraction' if delivery.is_retraction else ''}: {delivery.reason}"
 
 
 def _next_step(study: StudyRow, status: Status) -> str:

@@ -3,11 +3,9 @@
 from retinode.errors import RetinodeError
 from retinode.service.actions import _current_revision, _person, find_study
 from retinode.service.grounds import GROUNDS, Grounds
+from retinode.service.standing import REJECTED, UNFINISHED_DELIVERIES
 from retinode.store.database import Store
 from retinode.store.tables import DeliveryState
-
-REJECTED = "A reviewer rejected it."
-UNFINISHED_DELIVERIES = (DeliveryState.HELD, DeliveryState.WAITING, DeliveryState.QUEUED)
 
 
 def reject(store: Store, study_name: str, number: int, reviewer: str, grounds: Grounds) -> list[str]:

@@ -1,16 +1,12 @@
 """How the node is doing: its queue, workers, destinations and disk. Nothing here is about a patient."""
 
 import shutil
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from retinode.errors import RetinodeError
-from retinode.findings import ModelIdentity
-from retinode.service.overview import Status, count_unfinished
-from retinode.service.stored_reports import read_report
+from retinode.service.standing import Status, count_unfinished
 from retinode.settings.node import Settings
 from retinode.store.database import Store
 from retinode.store.tables import DeliveryRow, DeliveryState, RevisionRow, StudyRow, now
@@ -65,14 +61,6 @@ def node_status(store: Store, settings: Settings) -> NodeStatus:
             disk_free_bytes=disk.free,
             disk_total_bytes=disk.total,
         )
-
-
-def last_model(store: Store) -> ModelIdentity | None:
-    """What made the latest report. The engine is a worker's own choice, which only its reports record."""
-    with store.reading() as session, suppress(RetinodeError):
-        if revision := session.scalar(select(RevisionRow).order_by(RevisionRow.id.desc()).limit(1)):
-            return read_report(store.spool, revision).findings.model
-    return None
 
 
 def _destinations(session: Session, settings: Settings) -> tuple[DestinationStatus, ...]:

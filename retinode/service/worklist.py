@@ -10,7 +10,8 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, or_, select, true
 from sqlalchemy.orm import Session
 
-from retinode.service.overview import Status, StudyOverview, has_status, overviews
+from retinode.service.overview import StudyOverview, overviews
+from retinode.service.standing import Status, has_status
 from retinode.store.database import Store
 from retinode.store.tables import Origin, StudyRow, now
 from retinode.values import Value

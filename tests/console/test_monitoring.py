@@ -71,7 +71,8 @@ def test_a_taken_port_stops_a_console_alone_but_not_a_whole_node(tmp_path, monke
                 eventually(lambda: status_of(settings, "/login") == 200)
 
 
-def test_a_listener_alone_loads_no_web_framework():
+def test_a_listener_alone_loads_no_web_framework_and_no_report_writer():
     code = "import sys, retinode.console.serving; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"fastapi", "uvicorn", "jinja2", "argon2", "onnxruntime", "scipy"} & set(loaded.split())
+    heavy = {"fastapi", "uvicorn", "jinja2", "argon2", "onnxruntime", "scipy", "highdicom", "typst"}
+    assert not heavy & set(loaded.split())

@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy import select
 
 from retinode.service.confirmations import tallies
-from retinode.service.overview import Status, count_unfinished, has_status, list_studies
-from retinode.service.rejection import REJECTED
+from retinode.service.overview import list_studies
+from retinode.service.standing import REJECTED, Status, count_unfinished, has_status
 from retinode.service.status import node_status
 from retinode.service.worklist import Query, find_page
 from retinode.settings.node import Settings

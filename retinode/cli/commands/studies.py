@@ -56,7 +56,8 @@ def studies(
 
 
 def _listed(store: "Store", latest: int, search: str, status: str | None) -> "list[StudyOverview]":
-    from retinode.service.overview import Status, count_unfinished, list_studies
+    from retinode.service.overview import list_studies
+    from retinode.service.standing import Status, count_unfinished
     from retinode.service.worklist import Query, find_page
 
     if status and status.lower() not in list(Status):
