@@ -1,5 +1,6 @@
 """Where disease lies on the retina. En-face images and B-scans both draw from these maps."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,19 +96,19 @@ class MacTel:
 
 
 def mactel_lesions(severity: float) -> MacTel:
-    def from_grade(grade: int, x: float, width: float, length: float, height: float) -> tuple[Lesion, ...]:
-        """Plain as soon as its grade is reached, and growing fastest within that grade."""
-        if severity < grade:
+    def from_grade(grade: int, x: float, width: float, height: float) -> tuple[Lesion, ...]:
+        """Plain in the central B-scans as soon as its grade is reached, and then spreading to others."""
+        if (since := severity - grade) < 0:
             return ()
-        growth = 1 + 0.8 * (severity - grade) / (severity - grade + 0.8)
-        return (Lesion(x, width * growth, length * growth, height * growth),)
+        growth = 1 + 0.8 * since / (since + 0.8)
+        return (Lesion(x, width * growth, 0.2 + 0.6 * math.tanh(0.7 * since), height * growth),)
 
     slow = severity**0.7
     return MacTel(
         greying=Lesion(-0.6, 0.35 + 0.05 * severity, 0.6 + 0.08 * severity, 0.05),
-        cavity=Lesion(-0.28, 0.11 + 0.06 * slow, 0.35 + 0.09 * slow, 0.018 + 0.005 * slow),
-        breaks=from_grade(1, -0.7, 0.22, 0.45, 0.022) + from_grade(2, 0, 0.22, 0.4, 0.022),
-        pigment=from_grade(3, -0.9, 0.12, 0.4, 0.02) + from_grade(5, 0.14, 0.1, 0.35, 0.02),
-        outer_reflectivity=from_grade(4, -0.45, 0.12, 0.4, 0.036),
-        new_vessels=from_grade(6, -0.8, 0.5, 0.65, 0.04),
+        cavity=Lesion(-0.28, 0.11 + 0.07 * slow, 0.2 + 0.3 * slow, 0.018 + 0.006 * slow),
+        breaks=from_grade(1, -0.7, 0.22, 0.022) + from_grade(2, 0, 0.22, 0.022),
+        pigment=from_grade(3, -0.9, 0.12, 0.02) + from_grade(5, 0.14, 0.1, 0.02),
+        outer_reflectivity=from_grade(4, -0.45, 0.12, 0.036),
+        new_vessels=from_grade(6, -0.8, 0.5, 0.04),
     )
