@@ -2,7 +2,7 @@
 
     python -m benchmarks.listing [--database postgresql]
 
-Each study has an image, a revision and two deliveries. In both databases 20 wait for review.
+Each study has an image, a revision and two deliveries. In both databases 20 wait for review, and 20 are due.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from sqlalchemy import insert, text
 
 from retinode.service.deliveries import Courier
 from retinode.service.overview import list_studies, study_history
+from retinode.service.revisions import Reviser
 from retinode.service.worklist import Query, find_page
 from retinode.settings.node import Settings
 from retinode.store.database import Store
@@ -31,6 +32,7 @@ VIEWS: dict[str, Callable[[Store], object]] = {
     "retinode studies 500": lambda store: study_history(store, "500"),
     "the console's worklist": lambda store: find_page(store, Query()),
     "a worker's look for deliveries": lambda store: Courier(Settings(), store).ready(10),
+    "a worker's look for studies": lambda store: Reviser(Settings(), store, None).ready(10),
 }
 
 
@@ -46,8 +48,13 @@ def fill(store: Store, count: int) -> None:
         RevisionRow: [revision | {"id": n, "study_id": n} for n in numbers],
         DeliveryRow: [
             {"revision_id": n, "destination": name, "is_retraction": False, "state": state}
+            | {"due_at": at if state == "queued" else None}
             for n in numbers
-            for name, state in [("pacs", "sent"), ("ehr", "sent" if n % (count // WAITING) else "waiting")]
+            for name, state in zip(
+                ("pacs", "ehr"),
+                ("sent", "sent") if n % (count // WAITING) else ("queued", "waiting"),
+                strict=True,
+            )
         ],
     }
     with store.writing() as session:

@@ -81,6 +81,8 @@ class Soak:
 
         for image in images:
             self.wait(partial(is_stored, image))
+            if self.given_up.is_set():
+                raise TimeoutError(f"No report came for {PATIENCE_SECONDS} s. Use --keep for the logs.")
             self.acknowledged.append(image)
         self.studies_sent += 1
 

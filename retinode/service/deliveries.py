@@ -34,7 +34,8 @@ def _sendable() -> Select[DeliveryRow]:
     is_behind = exists().where(
         earlier_revision.study_id == RevisionRow.study_id,
         earlier.revision_id == earlier_revision.id,
-        earlier.destination == DeliveryRow.destination,
+        # As an expression, or SQLite searches all of the destination's deliveries by their index.
+        earlier.destination + "" == DeliveryRow.destination,
         earlier.id < DeliveryRow.id,
         earlier.job.is_not(None)
         | earlier.worker.is_not(None)
@@ -54,10 +55,10 @@ class Courier:
 
     def ready(self, limit: int) -> list[DeliveryRow]:
         """Up to `limit` for each destination, so that one with a backlog hides no other's."""
-        is_due = (DeliveryRow.due_at <= now()) & DeliveryRow.worker.is_(None)
+        is_due = DeliveryRow.is_ready() & (DeliveryRow.state == DeliveryState.QUEUED)
         due = SENDABLE.where(is_due).order_by(DeliveryRow.due_at).limit(limit)
         with self.store.reading() as session:
-            names = session.scalars(select(DeliveryRow.destination).where(is_due).distinct()).all()
+            names = set(session.scalars(select(DeliveryRow.destination).where(is_due)))
             rows = [
                 row for name in names for row in session.scalars(due.where(DeliveryRow.destination == name))
             ]

@@ -51,7 +51,7 @@ class Searcher:
 
     def ready(self, limit: int) -> list[SearchRow]:
         with self.store.reading() as session:
-            due = select(SearchRow).where(SearchRow.due_at <= now(), SearchRow.worker.is_(None))
+            due = select(SearchRow).where(SearchRow.is_ready())
             return list(session.scalars(due.order_by(SearchRow.due_at).limit(limit)))
 
     def run(self, search_id: int, job: str) -> None:

@@ -57,7 +57,7 @@ class Reviser:
     def ready(self, limit: int) -> list[StudyRow]:
         """Studies whose quiet period is over, and of which no image is still arriving."""
         with self.store.reading() as session:
-            due = select(StudyRow).where(StudyRow.due_at <= now(), StudyRow.worker.is_(None))
+            due = select(StudyRow).where(StudyRow.is_ready())
             studies = session.scalars(due.order_by(StudyRow.due_at).limit(limit)).all()
         arriving = self._arriving() if studies else []
         return [study for study in studies if not self._is_delayed(study, arriving)]

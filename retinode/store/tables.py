@@ -8,6 +8,7 @@ from uuid import uuid4
 from sqlalchemy import (
     JSON,
     BigInteger,
+    ColumnElement,
     DateTime,
     Dialect,
     Enum,
@@ -17,6 +18,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    func,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_column, relationship
 
@@ -112,6 +114,11 @@ class Work(Row):
     scheduled_at: Mapped[datetime | None]  # in the future, once the clock is set back
     worker: Mapped[str | None] = mapped_column(index=True)  # that is running a job for it
     interruptions: Mapped[int] = mapped_column(default=0)  # by a worker's death, since it last settled
+
+    @classmethod
+    def is_ready(cls) -> ColumnElement[bool]:
+        """Due and unclaimed. Given `worker IS NULL`, SQLite would search that index, which is every row."""
+        return (cls.due_at <= now()) & (func.coalesce(cls.worker, "") == "")
 
     def schedule(self, due_at: datetime) -> None:
         self.job, self.due_at, self.scheduled_at = uuid4().hex, due_at, now()

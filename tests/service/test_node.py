@@ -70,7 +70,8 @@ def test_a_slow_image_a_review_and_a_rerun_through_the_commands(tmp_path, study)
     assert node.log.splitlines()[-1].split()[-1] == "stopped"
     assert "error" not in node.log
     ports = set(map(int, re.findall(r"_port=htons\((\d+)\)", (tmp_path / "trace").read_text())))
-    assert ports - {0} == {node.port, pacs.destination.port, urlsplit(ehr.destination.url).port}
+    peers = {pacs.destination.port, urlsplit(ehr.destination.url).port}
+    assert ports - {0} == {node.port, node.console_port, *peers}
     with closing(sqlite3.connect(node.data_dir / "database/jobs.sqlite")) as database:
         jobs = "\n".join(database.iterdump())
     assert "positionalArgs" in jobs  # JSON, so the search below can see into it
