@@ -19,7 +19,7 @@ NEAR_CENTRE_MM = 0.1  # a pit this near the raster's centre is at it
 _LINE_MM = 0.247  # between the B-scans that are measured: every fourth of 97 lines
 _GRID_MM = 0.05
 _RIM_MM = 0.8  # from a pit's floor to its rim
-_MIN_DEPTH_MM = 0.04  # a healthy pit is about 0.12 mm deep
+_MIN_DEPTH_MM = 0.07  # a healthy pit is about 0.12 mm deep; lesions make shallower hollows
 _MAX_ROUGHNESS_MM = 0.025  # between neighbouring lines; more is motion or a failed layer finder
 _MAX_RIVAL = 0.6  # of the pit's depth, for any other hollow
 
