@@ -14,7 +14,7 @@ from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import Tag
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
-from retinode.errors import RetinodeError
+from retinode.errors import PassingFaultError, RetinodeError
 from retinode.findings import ImageReference
 from retinode.imaging.headers import MALFORMED, text
 from retinode.imaging.scans import MAX_INSTANCE_BYTES, DicomFile
@@ -32,14 +32,27 @@ class Unreadable:
 
 
 class BoundedFile(BufferedReader):
-    """pydicom asks for as many bytes as an element claims, and Python reserves that memory before reading."""
+    """pydicom asks for as many bytes as an element claims, and Python reserves that memory before reading.
+
+    A read that fails is raised again on leaving, since pydicom's errors make it look like a damaged file.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__(FileIO(str(path)))
         self._size = path.stat().st_size
+        self._fault: OSError | None = None
 
     def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(size and min(size, self._size))
+        try:
+            return super().read(size and min(size, self._size))
+        except OSError as error:
+            self._fault = error
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self._fault:
+            raise PassingFaultError(f"The disk failed to read {self.name}: {self._fault.strerror}.")
 
 
 def read_headers(paths: Iterable[Path]) -> tuple[list[DicomFile], list[Unreadable]]:

@@ -21,8 +21,8 @@ from retinode.errors import UnusableScanError
 from retinode.findings import UsedScan
 from retinode.imaging.scans import DicomFile, Grey, Prepared, Scan, Volume
 from retinode.inference.engine import Network
+from retinode.store.spool import CACHE_NAME
 
-FOLDER_NAME = "cache"
 MEMORY_BYTES = 2**26  # a few hundred studies
 
 Arrays = dict[str, NDArray[Any]]
@@ -97,7 +97,7 @@ class Cache:
 
     def _folder(self, file: DicomFile) -> Path | None:
         study = file.path.absolute().parent
-        return study / FOLDER_NAME if self._spool and study.is_relative_to(self._spool) else None
+        return study / CACHE_NAME if self._spool and study.is_relative_to(self._spool) else None
 
     def _read(self, folder: Path | None, name: str) -> bytes:
         if folder:

@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session, aliased
 
 from retinode.settings.upkeep import RetentionSettings
 from retinode.store.database import Store
+from retinode.store.spool import CACHE_NAME
 from retinode.store.tables import (
     IS_PURGED,
     DeliveryRow,
@@ -31,7 +32,6 @@ from retinode.store.tables import (
 from retinode.store.upkeep_tables import TombstoneRow
 
 UNFINISHED = (DeliveryState.QUEUED, DeliveryState.WAITING, DeliveryState.HELD)
-CACHE_NAME = "cache"
 BATCH = 500
 
 log = structlog.get_logger()

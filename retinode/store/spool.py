@@ -3,6 +3,7 @@
     incoming/                              images that are still arriving
     studies/3f/3f.../<content hash>.dcm
     studies/3f/3f.../revision-1-<random>/
+    studies/3f/3f.../cache/                scores and thumbnails, which go with the images
 
 Names are hashes or random, so nothing that a sender chose becomes a path.
 """
@@ -14,6 +15,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
+
+CACHE_NAME = "cache"
 
 
 def make_private_folder(folder: Path) -> None:

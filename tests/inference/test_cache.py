@@ -1,9 +1,12 @@
+import errno
+import io
 import shutil
 from dataclasses import replace
 
 import pytest
 
 from retinode.bundle import Bundle
+from retinode.errors import PassingFaultError
 from retinode.identity import Patient
 from retinode.imaging import pixels
 from retinode.imaging.files import read_headers
@@ -120,6 +123,21 @@ def test_entries_torn_by_a_power_cut_are_worked_out_again(spool, tmp_path):
         whole = path.read_bytes()
         path.write_bytes([b"", whole[:-40], bytes(len(whole))][number % 3])
     assert run(analyse_study, files_in(spool[0]), models) == expected
+
+
+def test_a_read_that_fails_once_is_not_remembered_as_a_damaged_scan(spool, tmp_path, monkeypatch):
+    class FailingDisk(io.FileIO):
+        def readinto(self, buffer):
+            raise OSError(errno.EIO, "Input/output error")
+
+    files, models = files_in(spool[0], "faf*"), Models.load(DEMO, data_dir=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr("retinode.imaging.files.FileIO", FailingDisk)
+        with pytest.raises(PassingFaultError, match="Input/output error"):
+            run(analyse_study, files, models)
+        with pytest.raises(PassingFaultError, match="Input/output error"):
+            files_in(spool[0])
+    assert run(analyse_study, files, models).findings.genes
 
 
 def test_a_study_that_is_erased_while_it_is_scored_stays_erased(spool, tmp_path):
