@@ -26,6 +26,8 @@ NO_DATA_SET = 0x0101  # PS3.7 E.1
 IS_RESPONSE = 0x8000
 _PDU_HEADER = struct.Struct(">BxL")  # type, length
 _VALUE_HEADER = struct.Struct(">LBB")  # length, context ID, message control header
+_ITEM_HEADER = struct.Struct(">BxH")  # type, length
+_USER_INFORMATION, _VERSION_NAME = 0x50, 0x55
 _PIECE_BYTES = 256 * 2**10
 
 
@@ -96,10 +98,10 @@ class Association:
         kind, length = self._pdu_header(MAX_MESSAGE_BYTES)
         if kind != _Pdu.ASSOCIATE:
             raise PeerFaultError("It did not begin by asking for an association.")
-        content = _PDU_HEADER.pack(kind, length) + self._stream.read(length)
+        content = self._stream.read(length)
         with parsing("association request"):
             pdu = A_ASSOCIATE_RQ()
-            pdu.decode(content)
+            pdu.decode(_tolerated(content))
             self._request: A_ASSOCIATE = pdu.to_primitive()
         self.caller = self._request.calling_ae_title.strip().upper()
         self.called = self._request.called_ae_title.strip().upper()
@@ -210,6 +212,27 @@ def abort(connection: Connection) -> None:
     pdu.source, pdu.reason_diagnostic = 2, 0  # the provider, with no reason specified
     with suppress(EOFError, PeerFaultError):  # it has already gone
         connection.send(pdu.encode())
+
+
+def _tolerated(request: bytes) -> bytes:
+    """An A-ASSOCIATE-RQ (PS3.8 9.3.2) without two harmless flaws for which pynetdicom would refuse it:
+    titles that are padded with NUL, and a version name that is too long or is padded so."""
+    titles, items = request[4:36].replace(b"\0", b" "), _without_version_name(BytesIO(request[68:]))
+    content = request[:4] + titles + request[36:68] + items
+    return _PDU_HEADER.pack(_Pdu.ASSOCIATE, len(content)) + content
+
+
+def _without_version_name(items: BytesIO) -> bytes:
+    kept = []
+    while header := items.read(_ITEM_HEADER.size):
+        kind, length = _ITEM_HEADER.unpack(header)
+        if len(value := items.read(length)) < length:
+            raise ValueError("an item is cut short")
+        if kind == _USER_INFORMATION:
+            value = _without_version_name(BytesIO(value))
+        if kind != _VERSION_NAME:
+            kept.append(_ITEM_HEADER.pack(kind, len(value)) + value)
+    return b"".join(kept)
 
 
 def _decoded(command: BytesIO) -> dict[int, bytes]:

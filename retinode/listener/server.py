@@ -23,7 +23,7 @@ from retinode.store import commitments
 from retinode.store.database import Store
 
 MAX_ASSOCIATIONS = 64
-PROCESSING_FAILURE = 0x0110  # PS3.7 annex C
+PROCESSING_FAILURE, UNRECOGNISED_OPERATION = 0x0110, 0x0211  # PS3.7 annex C
 
 log = structlog.get_logger()
 
@@ -34,6 +34,7 @@ class _Command(IntEnum):
     C_STORE = 0x0001
     C_ECHO = 0x0030
     N_EVENT_REPORT = 0x0100
+    N_ACTION = 0x0130
 
 
 @contextmanager
@@ -106,6 +107,9 @@ class _Services:
             case _Command.N_EVENT_REPORT, sop_class if sop_class == STORAGE_COMMITMENT and request.data_set:
                 status = self._commitment_answered(association, request, gathered(request.data_set))
                 association.respond(request, status)
+            case _Command.N_ACTION, sop_class if sop_class == STORAGE_COMMITMENT and request.data_set:
+                gathered(request.data_set)  # a sender that is aborted takes its images for unsent
+                association.respond(request, UNRECOGNISED_OPERATION, "The node is not an archive.")
             case _:
                 raise PeerFaultError("It asked for a service that its presentation context does not offer.")
 

@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from pydicom import dcmread, uid
+from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import encapsulate
-from pynetdicom import AE
+from pynetdicom import AE, _config
 from pynetdicom.dsutils import encode
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
@@ -17,6 +17,7 @@ from retinode.errors import RetinodeError
 from retinode.listener.arrivals import Received, read_arrival
 from retinode.listener.server import listening
 from retinode.listener.transfers import arriving_images
+from retinode.peers.commitment import STORAGE_COMMITMENT, WELL_KNOWN_INSTANCE
 from retinode.reporting.report import MANUFACTURER
 from tests.support.instances import instance
 from tests.support.listening import started
@@ -134,6 +135,38 @@ def test_only_known_callers_and_called_titles_get_in(listener):
     assert echo(listener).returncode == echo(listener, "pacs", "retinode_ird").returncode == 0
     assert "Calling AE Title Not Recognized" in echo(listener, caller="STRANGER").stderr
     assert "Called AE Title Not Recognized" in echo(listener, called="OTHER").stderr
+
+
+@pytest.mark.parametrize(
+    ("caller", "version"),
+    [("PACS", "ARCHIVE_12.2.8.100"), ("PACS", "V1\0\0"), ("PACS".ljust(16, "\0"), "V1")],
+)
+def test_a_long_version_name_or_padding_with_nul_keeps_no_sender_out(listener, monkeypatch, caller, version):
+    with monkeypatch.context() as patch, socket.create_server(("127.0.0.1", 0)) as recorder:
+        patch.setitem(_config.VALIDATORS, "AE", lambda _: (True, ""))  # only while the request is written
+        entity = AE(caller)
+        entity.implementation_version_name, entity.acse_timeout = version, 0.2
+        entity.add_requested_context(uid.CTImageStorage)
+        entity.associate(*recorder.getsockname(), ae_title="RETINODE")
+        with recorder.accept()[0] as sent:
+            header = sent.recv(6, socket.MSG_WAITALL)
+            request = header + sent.recv(int.from_bytes(header[2:]), socket.MSG_WAITALL)
+    assert caller.encode() in request
+    assert version.encode() in request
+    with socket.create_connection(("127.0.0.1", listener.port), timeout=20) as peer:
+        peer.sendall(request)
+        assert peer.recv(1) == b"\x02"  # A-ASSOCIATE-AC
+
+
+def test_a_sender_that_asks_for_commitment_is_refused_that_and_goes_on(listener):
+    image, entity, asked = instance(), AE("PACS"), Dataset()
+    asked.TransactionUID = uid.generate_uid()
+    entity.add_requested_context(STORAGE_COMMITMENT)
+    entity.add_requested_context(image.SOPClassUID, image.file_meta.TransferSyntaxUID)
+    association = entity.associate("127.0.0.1", listener.port, ae_title="RETINODE")
+    answer, _ = association.send_n_action(asked, 1, STORAGE_COMMITMENT, WELL_KNOWN_INSTANCE)
+    assert (answer.Status, association.send_c_store(image).Status) == (0x0211, 0)
+    association.release()
 
 
 def test_its_own_reports_are_acknowledged_and_not_kept(listener):
