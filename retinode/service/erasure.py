@@ -6,6 +6,7 @@ from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
 from retinode.errors import RetinodeError
+from retinode.service import audit
 from retinode.service.stored_reports import read_report
 from retinode.settings.node import Settings
 from retinode.store import retention
@@ -47,6 +48,7 @@ def erase(store: Store, settings: Settings, patient_id: str, issuer: str | None 
                     f"Nothing was erased. See `retinode studies {study.id}`."
                 )
         for study in studies:
+            session.add(audit.entry(audit.Actor.at_terminal(), "erased", study.id))
             images = session.scalars(study.instances.select()).all()
             theirs = [
                 each

@@ -19,7 +19,7 @@ from retinode.store.spool import create_private_file, make_private_folder, sync_
 from retinode.store.tables import DeliveryRow, DeliveryState, InstanceRow, RevisionRow, StudyRow
 from retinode.store.upkeep_tables import WorkerRow
 
-MARKER = "complete"
+MARKER = "complete"  # written last, and holds the size of all the images and reports
 BATCH = 1000
 
 
@@ -30,9 +30,12 @@ def back_up(store: Store, folder: Path) -> int:
     try:
         with Store.open(Settings(data_dir=folder)) as copy:
             _copy_records(store, copy)
-            _copy_files(copy, store.spool.root, copy.spool.root)
+            size = _copy_files(copy, store.spool.root, copy.spool.root)
+            store.spool.incoming.stat()  # or files are missing because the volume is away
             studies = _count_studies(copy)
-        create_private_file(folder / MARKER).close()
+        with create_private_file(folder / MARKER) as marker:
+            marker.write(str(size).encode())
+            sync_file(marker)
     except OSError as error:
         raise RetinodeError(f"The backup in {folder} is incomplete: {error.strerror}.") from None
     return studies
@@ -50,11 +53,20 @@ def restore(folder: Path, store: Store) -> int:
             shutil.copyfile(folder / "database/records.sqlite", Path(scratch, "database/records.sqlite"))
             with Store.open(Settings(data_dir=Path(scratch))) as copy:
                 _doubt_deliveries(copy)
-                _copy_files(copy, folder / "spool", store.spool.root)
+                _require_whole(folder, _copy_files(copy, folder / "spool", store.spool.root))
                 _copy_records(copy, store)
     except OSError as error:
         raise RetinodeError(f"{folder} could not be restored: {error.strerror}.") from None
     return _count_studies(store)
+
+
+def _require_whole(folder: Path, size: int) -> None:
+    written = (folder / MARKER).read_bytes().strip()
+    if written.isdigit() and size < int(written):
+        raise RetinodeError(
+            f"{folder} has lost {int(written) - size:,} bytes of its images and reports. Use another copy "
+            f"or, to restore what is left, empty the file {folder / MARKER}."
+        )
 
 
 def _count_studies(store: Store) -> int:
@@ -86,19 +98,23 @@ def _copy_records(source: Store, target: Store) -> None:
                 writer.execute(select(func.setval(sequence, func.max(table.c.id))))
 
 
-def _copy_files(records: Store, source: Path, target: Path) -> None:
+def _copy_files(records: Store, source: Path, target: Path) -> int:
+    """Returns the bytes copied."""
+    size = 0
     with records.reading() as session:
         for name in session.scalars(select(InstanceRow.path).execution_options(yield_per=BATCH)):
-            _copy_file(source / name, target / name)
+            size += _copy_file(source / name, target / name)
         for name in session.scalars(select(RevisionRow.folder).execution_options(yield_per=BATCH)):
-            for path in (source / name).glob("*"):
-                _copy_file(path, target / name / path.name)
+            size += sum(_copy_file(path, target / name / path.name) for path in (source / name).glob("*"))
+    return size
 
 
-def _copy_file(source: Path, target: Path) -> None:
+def _copy_file(source: Path, target: Path) -> int:
     with suppress(FileNotFoundError), source.open("rb") as original:  # or retention has removed it
         make_private_folder(target.parent)
         target.unlink(missing_ok=True)
         with create_private_file(target) as copy:
             shutil.copyfileobj(original, copy)
             sync_file(copy)
+            return copy.tell()
+    return 0

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from retinode.cli.commands import erase as erase_command
 from retinode.errors import RetinodeError
-from retinode.service import actions, erasure, housekeeping, revisions
+from retinode.service import actions, audit, erasure, housekeeping, revisions
 from retinode.service.overview import list_studies
 from retinode.settings.node import Settings
 from retinode.settings.upkeep import RetentionSettings
@@ -157,6 +157,7 @@ def test_erasing_leaves_no_trace_of_a_patient_and_all_of_another(site, right, le
     assert b"Gonename" in everything_in(site)
 
     assert erasure.erase(site.store, site.settings, "GONE-ID") == 2
+    assert sorted(each.study for each in audit.trail(site.store) if each.action == "erased") == [1, 2]
     assert [text for text in (b"GONE-ID", b"Gonename") if text in everything_in(site)] == []
     assert [(each.id, each.status) for each in list_studies(site.store)] == [(3, "sent"), (2, "sent")]
     actions.resend(site.store, site.settings, "2", "pacs", 2)
@@ -199,3 +200,26 @@ def test_a_backup_restores_on_either_database_and_carries_on(site, right, left, 
         actions.release(store, "1", 1, "Reviewer")
         assert restored.work(another_study(right, StudyDate="20990202")).id == 3
         assert (restored.study(1).status, restored.study(2).status, len(site.srs)) == ("sent", "waiting", 3)
+
+
+def test_a_backup_that_has_lost_files_restores_only_when_told_to(site, right, tmp_path_factory):
+    site.work(right)
+    folder = tmp_path_factory.mktemp("backup")
+    backup.back_up(site.store, folder)
+    [image] = folder.glob("spool/studies/*/*/*.dcm")
+    with Store.open(Settings(data_dir=tmp_path_factory.mktemp("restored"))) as store:
+        for damage in (lambda: image.write_bytes(image.read_bytes()[:-1]), image.unlink):
+            damage()
+            with pytest.raises(RetinodeError, match="has lost"):
+                backup.restore(folder, store)
+        (folder / backup.MARKER).write_text("")
+        assert backup.restore(folder, store) == 1
+
+
+def test_a_backup_without_the_spools_volume_is_not_complete(site, right, tmp_path_factory):
+    site.work(right)
+    folder = tmp_path_factory.mktemp("backup")
+    site.store.spool.root.rename(site.settings.data_dir / "away")
+    with pytest.raises(RetinodeError, match="is incomplete"):
+        backup.back_up(site.store, folder)
+    assert not (folder / backup.MARKER).exists()
