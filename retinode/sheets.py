@@ -106,12 +106,16 @@ def column_name(text: str) -> str:
     return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def as_plain_text(cell: str) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_sheet` drops."""
+    return re.sub(r"^(?=[=+\-@\t\r])", "'", cell)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         for row in (columns, *rows):
-            writer.writerow(re.sub(r"^(?=[=+\-@\t\r])", "'", c) if isinstance(c, str) else c for c in row)
+            writer.writerow(as_plain_text(cell) if isinstance(cell, str) else cell for cell in row)
 
 
 def _worksheets(path: Path) -> Iterator[Grid]:

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader
 from retinode import __version__
 from retinode.findings import EYES
 from retinode.genes import LHON
-from retinode.reporting import pdf, wording
+from retinode.reporting import wording
 from retinode.reporting.trend_chart import chart
 from retinode.service.overview import StudyOverview
 from retinode.service.standing import Status
@@ -59,9 +59,9 @@ TEMPLATES.globals.update(
     VERSION=__version__,
 )
 TEMPLATES.filters.update(
-    person=lambda name: wording.one_line(pdf._person(name), pdf.LONGEST_NAME) or f"Name {pdf.ABSENT}",
-    day=pdf._date,
-    given=lambda text: wording.one_line(text, pdf.LONGEST_DETAIL) or pdf.ABSENT,
+    person=lambda name: wording.one_line(wording.person(name), wording.LONGEST_NAME) or wording.NO_NAME,
+    day=wording.day,
+    given=lambda text: wording.one_line(text, wording.LONGEST_DETAIL) or wording.ABSENT,
     time=_local_time,
     thousands=lambda number: f"{number:,}",
     share=lambda value: f"{value:.2%}",

@@ -3,8 +3,6 @@
 from importlib.resources import files
 from typing import Any
 
-from pydicom.valuerep import DA
-
 from retinode.findings import EYES, Eye, GeneFindings, MacTelEye, Modality, ScreenerFindings, Task
 from retinode.genes import LHON
 from retinode.reporting import wording
@@ -16,10 +14,7 @@ from retinode.reporting.typesetting import printable, typeset
 TEMPLATE = files(__package__).joinpath("report.typ").read_bytes()
 LEFT_OUT_GROUPS = (12, 8, 5, 3, 2, 1)  # the layout takes the most that fit two pages
 MOST_VISITS_SPELT_OUT = 10
-LONGEST_NAME = 110
-LONGEST_DETAIL = 200  # DICOM allows 64 letters, and some may be spelt as code points
 LONGEST_LEFT_OUT = 200
-ABSENT = "not given"
 
 Section = dict[str, Any]
 
@@ -35,7 +30,7 @@ def _sections(report: Report) -> Section:
         "heading": wording.subject(findings),
         "status": wording.STATUS,
         "demonstration": wording.DEMONSTRATION_NOTICE if findings.demonstration else None,
-        "name": printable(_person(report.patient.name), LONGEST_NAME) or f"Name {ABSENT}",
+        "name": printable(wording.person(report.patient.name), wording.LONGEST_NAME) or wording.NO_NAME,
         "identity": _identity(report),
         "issued": f"{report.created:%Y-%m-%d %H:%M %z}. {wording.revision(report)}",
         "alerts": wording.alerts(findings),
@@ -69,36 +64,20 @@ def _left_out(report: Report, most_groups: int) -> list[list[str]]:
     return [[printable(text, LONGEST_LEFT_OUT) for text in group] for group in groups]
 
 
-def _person(name: str) -> str:
-    """`Family^Given^Middle^Prefix^Suffix` as `Family, Prefix Given Middle Suffix`, in each script given."""
-    spellings = []
-    for group in name.split("="):
-        family, *others = group.split("^")
-        given = " ".join(filter(None, [*others[2:3], *others[:2], *others[3:]]))
-        spellings.append(", ".join(filter(None, [family, given])))
-    return " / ".join(filter(None, spellings))
-
-
-def _date(value: str) -> str:
-    """Year first, which reads the same in every country. What is no date is shown as it came."""
-    try:
-        day = DA(value)
-    except ValueError:
-        return value
-    return day.isoformat() if day else ""
-
-
 def _identity(report: Report) -> list[tuple[str, str]]:
     patient, study = report.patient, report.study
     details = {
         "Patient ID": patient.id,
         "Issuer": patient.issuer,
-        "Born": _date(patient.birth_date),
+        "Born": wording.day(patient.birth_date),
         "Sex": patient.sex,
-        "Study date": _date(study.date),
+        "Study date": wording.day(study.date),
         "Accession": study.accession_number,
     }
-    return [(label, printable(value, LONGEST_DETAIL) or ABSENT) for label, value in details.items()]
+    return [
+        (label, printable(value, wording.LONGEST_DETAIL) or wording.ABSENT)
+        for label, value in details.items()
+    ]
 
 
 def _thumbnails(report: Report) -> list[Section]:

@@ -48,6 +48,7 @@ from retinode.reporting.wording.overview import (
     title,
     why_not_assessed,
 )
+from retinode.reporting.wording.particulars import ABSENT, LONGEST_DETAIL, LONGEST_NAME, NO_NAME, day, person
 from retinode.reporting.wording.phrases import (
     AI_NOTICE,
     DEMONSTRATION,
@@ -67,6 +68,7 @@ from retinode.reporting.wording.phrases import (
 from retinode.reporting.wording.sources import centring, left_out, performance, provenance, scans_used, visits
 
 __all__ = [
+    "ABSENT",
     "AI_NOTICE",
     "ATTENTION_CAPTION",
     "DEMONSTRATION",
@@ -74,9 +76,12 @@ __all__ = [
     "EYE_NAMES",
     "INTERPRETATION",
     "IN_SET",
+    "LONGEST_DETAIL",
+    "LONGEST_NAME",
     "MODALITY_NAMES",
     "NOT_ANALYSED",
     "NOT_A_DEVICE",
+    "NO_NAME",
     "NO_TREND",
     "PREDICTED",
     "SIMILAR_CASES_CAPTION",
@@ -91,6 +96,7 @@ __all__ = [
     "chew_grade",
     "conclusion",
     "counted",
+    "day",
     "earlier_severities",
     "gene_label",
     "gene_notes",
@@ -108,6 +114,7 @@ __all__ = [
     "one_line",
     "percent",
     "performance",
+    "person",
     "prediction_set",
     "provenance",
     "results",

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from retinode.errors import RetinodeError
 from retinode.findings import Findings
-from retinode.sheets import Row, Sheet, read_sheet
+from retinode.sheets import Row, Sheet, as_plain_text, read_sheet
 from retinode.training.cohort.labels import LabelError, gene_symbol
 
 _SCORE = "exomiser_gene_combined_score"
@@ -104,6 +104,6 @@ def as_tsv(candidates: Sequence[Candidate], probabilities: Mapping[str, float], 
     columns = map(str.upper, candidates[0].cells)
     writer.writerow(["#RANK", *columns, "EXOMISER_RANK", "IMAGE_PROBABILITY", "RERANKING"])
     for rank, each in enumerate(candidates, 1):
-        cells = (f"'{cell}" if cell.startswith(tuple("=+-@")) else cell for cell in each.cells.values())
+        cells = map(as_plain_text, each.cells.values())
         writer.writerow([rank, *cells, each.rank, probabilities.get(each.gene), label])
     return text.getvalue()

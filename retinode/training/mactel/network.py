@@ -14,8 +14,9 @@ from retinode.training.framework import keras, tf
 from retinode.training.frozen import cached_features
 from retinode.training.frozen_backbone import FrozenBackbone
 from retinode.training.heads import LEAST_SPREAD, fit_heads
-from retinode.training.mactel.recipe import Head, MacTelRecipe
+from retinode.training.mactel.recipe import MacTelRecipe
 from retinode.training.networks import Classifier, backbone
+from retinode.training.recipes import Head
 
 layers = keras.layers
 

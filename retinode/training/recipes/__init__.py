@@ -1,6 +1,6 @@
 """How a task's networks are built and fitted. The folders beside this file hold the shipped recipes."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, PositiveFloat, field_serializer, model_validator
 
@@ -14,6 +14,7 @@ from retinode.values import Value
 __all__ = [
     "Augmentation",
     "GeneRecipe",
+    "Head",
     "Heads",
     "ImageRecipe",
     "Recipe",
@@ -35,6 +36,12 @@ class Augmentation(Value):
 
 
 class Recipe(Value):
+    HEAD_KEY: ClassVar[str] = "heads"  # the section that leaves the backbone as it is
+    WHOLE_ONLY: ClassVar[tuple[str, ...]] = (
+        *("epochs", "batch_size", "learning_rate", "schedule"),
+        *("dropout", "precision", "augmentation"),
+    )
+
     backbone: str
     weights: str | None = None  # pretrained: a model's name on Hugging Face, or a folder
     epochs: int = Field(default=100, gt=0)
@@ -48,6 +55,22 @@ class Recipe(Value):
     familiarity_margin: float = Field(default=USUAL_MARGIN, ge=1)
     split: SplitRules = SplitRules()
 
+    def as_used(self) -> dict[str, JsonValue]:
+        """For a manifest: without the keys that play no part."""
+        return self.model_dump(mode="json", exclude=set(self._idle_keys()), exclude_none=True)
+
+    def _idle_keys(self) -> tuple[str, ...]:
+        return self.WHOLE_ONLY if getattr(self, self.HEAD_KEY, None) else ()
+
+    @model_validator(mode="after")
+    def _sets_no_idle_key(self) -> Self:
+        fields = type(self).model_fields
+        if idle := [key for key in self._idle_keys() if getattr(self, key) != fields[key].default]:
+            raise ValueError(
+                f"A recipe with [{self.HEAD_KEY}] leaves its backbone alone. Remove {', '.join(idle)}"
+            )
+        return self
+
 
 class ModalityChanges(Value):
     """Where one modality's networks are fitted differently from the others'."""
@@ -60,15 +83,22 @@ class ModalityChanges(Value):
         return augmentation.model_dump(exclude_unset=True)
 
 
-class Heads(Value):
-    """Light heads on a backbone that stays as it is."""
+class Head(Value):
+    """A linear head on a backbone that stays as it is."""
 
     stages: tuple[Annotated[int, Field(ge=1, le=8)], ...] = Field(default=(5, 6, 7), min_length=1)
     penalties: tuple[PositiveFloat, ...] = Field(default=(0.0001, 0.0003, 0.001, 0.003, 0.01), min_length=1)
+
+
+class Heads(Head):
+    """One for each member of an ensemble."""
+
     most_images: int = Field(default=10_000, ge=100)  # per modality, drawn evenly from the patients
 
 
 class ImageRecipe(Recipe):
+    WHOLE_ONLY = (*Recipe.WHOLE_ONLY, "faf", "ir", "oct")
+
     preparation: ImagePreparation = ImagePreparation()
     members: int = Field(default=1, gt=0)  # networks in an ensemble
     heads: Heads | None = None  # without them, whole networks are fitted
@@ -81,24 +111,11 @@ class ImageRecipe(Recipe):
         augmentation = self.augmentation.model_copy(update=own.augmentation.model_dump(exclude_unset=True))
         return self.model_copy(update={"epochs": own.epochs or self.epochs, "augmentation": augmentation})
 
-    def as_used(self) -> dict[str, JsonValue]:
-        """For a manifest: without the keys that play no part."""
-        return self.model_dump(mode="json", exclude=set(_WHOLE_ONLY if self.heads else ()), exclude_none=True)
-
     @model_validator(mode="after")
     def _suits_its_heads(self) -> Self:
-        fields = type(self).model_fields
-        if self.heads and (idle := [key for key in _WHOLE_ONLY if getattr(self, key) != fields[key].default]):
-            raise ValueError(f"A recipe with [heads] leaves its backbone alone. Remove {', '.join(idle)}")
         if self.heads and self.members < 2:
             raise ValueError("Heads are cross-validated against each other, so members must be 2 or more")
         return self
-
-
-_WHOLE_ONLY = (
-    *("epochs", "batch_size", "learning_rate", "schedule", "dropout", "precision", "augmentation"),
-    *("faf", "ir", "oct"),
-)
 
 
 class GeneRecipe(ImageRecipe):
