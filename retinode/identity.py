@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
 from typing import Self
 
 from pydicom import Dataset
@@ -74,7 +75,7 @@ def sole_patient(patients: Sequence[Patient]) -> Patient:
     spellings = {
         "patient ID": {patient.id for patient in patients},
         "birth date": {patient.birth_date for patient in patients} - {""},
-        "patient name": {patient.name.casefold().rstrip("^= ") for patient in patients} - {""},
+        "patient name": {_spelling(patient.name) for patient in patients} - {""},
     }
     for field, values in spellings.items():
         if len(values) > 1:
@@ -88,3 +89,22 @@ def sole_patient(patients: Sequence[Patient]) -> Patient:
     if not fullest.id:
         raise HoldError("The study's images have no patient ID. Add it in PACS and resend.")
     return fullest.model_copy(update={"is_phantom": all(patient.is_phantom for patient in patients)})
+
+
+def is_same_person(one: Patient, other: Patient) -> bool:
+    """Across visits. Without an issuer an ID proves nothing. Names change, so a birth date overrules them."""
+    fields = {"issuer", "id", "birth_date", "is_phantom"}
+    names = {_spelling(patient.name) for patient in (one, other) if patient.name}
+    agree = one.model_dump(include=fields) == other.model_dump(include=fields)
+    return bool(one.issuer) and agree and (bool(one.birth_date) or len(names) < 2)
+
+
+def day_of(dicom_date: str) -> date | None:
+    try:
+        return date.fromisoformat(dicom_date)
+    except ValueError:
+        return None
+
+
+def _spelling(name: str) -> str:
+    return name.casefold().rstrip("^= ")

@@ -20,9 +20,10 @@ from retinode.peers.archive import SCAN_MODALITIES, FoundStudy, fetch_study, fin
 from retinode.settings.node import Settings
 from retinode.settings.pacs import DicomDestination, PacsDestination
 from retinode.store.database import Store
+from retinode.store.dependants import disown
 from retinode.store.intake import ANOTHER_PATIENT, REQUEST_LIFETIME, UnwantedImageError, record_arrival
 from retinode.store.spool import make_private_folder
-from retinode.store.tables import Origin, RequestRow, StudyRow, now
+from retinode.store.tables import InstanceRow, Origin, RequestRow, StudyRow, now
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Retriever:
             with self.store.writing() as session:
                 withdrawn = delete(RequestRow).filter_by(id=request.id).returning(RequestRow.brought_stranger)
                 brought_stranger = session.scalar(withdrawn)
+                mixed = select(StudyRow).filter_by(uid=study_uid).where(StudyRow.origin != Origin.LIVE)
+                if brought_stranger and (study := session.scalar(mixed.with_for_update())):
+                    disown(
+                        study, InstanceRow.origin != Origin.LIVE, "It also holds another patient's images."
+                    )
             if brought_stranger:
                 raise UnwantedImageError(ANOTHER_PATIENT) from None
             raise

@@ -11,9 +11,9 @@ from pathlib import Path
 from pydicom import Dataset
 
 from retinode.errors import HoldError, RetinodeError
-from retinode.identity import Patient, Study
+from retinode.identity import Patient, Study, day_of
 from retinode.peers import dicomweb, http, query_retrieve
-from retinode.peers.matches import Find, Span, all_studies, day_of
+from retinode.peers.matches import Find, Span, all_studies
 from retinode.settings.pacs import DicomDestination, DicomWebDestination, PacsDestination
 from retinode.settings.priors import Method
 
@@ -96,7 +96,7 @@ def _found(match: Dataset) -> FoundStudy:
     modalities = match.get("ModalitiesInStudy") or ()
     return FoundStudy(
         uid=Study.from_header(match).uid,
-        date=day_of(match),
+        date=day_of(Study.from_header(match).date),
         patient=Patient.from_header(match, ""),
         modalities=frozenset([modalities] if isinstance(modalities, str) else modalities),
     )

@@ -1,7 +1,6 @@
 """Getting every match from a PACS that limits its answers, whether or not it says so."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from statistics import median_low
@@ -9,7 +8,7 @@ from statistics import median_low
 from pydicom import Dataset
 
 from retinode.errors import HoldError
-from retinode.identity import Study
+from retinode.identity import Study, day_of
 
 
 @dataclass(frozen=True)
@@ -22,12 +21,6 @@ Find = Callable[[str, Mapping[str, str]], Matches]  # at a level, by keywords an
 
 ANY_DAY = range(date(1900, 1, 1).toordinal(), date(2200, 1, 1).toordinal())
 WHOLE_DAY = range(24 * 60)
-
-
-def day_of(match: Dataset) -> date | None:
-    with suppress(ValueError):
-        return date.fromisoformat(Study.from_header(match).date)
-    return None
 
 
 def _minute_of(match: Dataset) -> int | None:
@@ -55,7 +48,10 @@ class Span:
         if len(self.days) == 1:
             axis, place = self.minutes, _minute_of(match)
         else:
-            axis, place = self.days, day.toordinal() if (day := day_of(match)) else None
+            axis, place = (
+                self.days,
+                day.toordinal() if (day := day_of(Study.from_header(match).date)) else None,
+            )
         return place if place is not None and place in axis else None
 
     def split(self, place: int) -> Iterator["Span"]:

@@ -27,10 +27,10 @@ def find_study(session: Session, name: str, *, lock: bool = False) -> StudyRow:
 
 def release(store: Store, study_name: str, number: int, reviewer: str) -> list[str]:
     """Send exactly the revision that the reviewer has read. Returns where it now goes."""
-    reviewer = _person(reviewer, "the reviewer")
+    reviewer = named_person(reviewer, "the reviewer")
     with store.writing() as session:
         study = find_study(session, study_name, lock=True)
-        revision = _current_revision(study, number)
+        revision = current_revision(study, number)
         waiting = [each for each in revision.deliveries if each.state == DeliveryState.WAITING]
         if not waiting:
             raise RetinodeError(f"Revision {number} of study {study.id} is not waiting for review.")
@@ -53,12 +53,14 @@ def resend(
         raise RetinodeError(f"{destination.name} is in shadow mode. End that and restart the node first.")
     with store.writing() as session:
         study = find_study(session, study_name, lock=True)
-        revision = _current_revision(study, number)
+        revision = current_revision(study, number)
         report = read_report(store.spool, revision)
         study.note("resend", revision=revision.number, destination=destination.name)
         delivery = ledger.delivery_to(revision, destination.name)
         if delivery.is_unconfirmed:  # the operator has looked
             delivery.in_doubt = False
+        elif delivery.state == DeliveryState.SENT and destination.kind == "fhir-document":
+            delivery.in_doubt = True  # a second create is a second document, so look for the first
         if delivery.state in (DeliveryState.SENT, DeliveryState.QUEUED):  # it was cleared then
             delivery.move_to(DeliveryState.QUEUED)
         else:
@@ -68,7 +70,7 @@ def resend(
 
 def settle(store: Store, study_name: str, destination: str, person: str, *, is_done: bool) -> None:
     """End a held delivery or retraction on the word of a person who has looked at the receiver."""
-    person = _person(person, "who looked")
+    person = named_person(person, "who looked")
     with store.writing() as session:
         study = find_study(session, study_name, lock=True)
         held = [
@@ -89,7 +91,7 @@ def settle(store: Store, study_name: str, destination: str, person: str, *, is_d
 
 def retract(store: Store, study_name: str, person: str) -> list[str]:
     """Withdraw a study's reports, and keep it out of this patient's others. Returns where they had gone."""
-    person = _person(person, "who retracts it")
+    person = named_person(person, "who retracts it")
     with store.writing() as session:
         study = find_study(session, study_name, lock=True)
         reported = study.current and read_report(store.spool, study.current).patient.id
@@ -167,14 +169,14 @@ def rerun_held(store: Store) -> list[int]:
     return [rerun(store, str(study_id), undo_retraction=False) for study_id in study_ids]
 
 
-def _person(name: str, role: str) -> str:
+def named_person(name: str, role: str) -> str:
     name = " ".join(name.split())
     if not (0 < len(name) <= 64 and name.isprintable()):
         raise RetinodeError(f"Name {role}, in at most 64 characters.")
     return name
 
 
-def _current_revision(study: StudyRow, number: int | None) -> RevisionRow:
+def current_revision(study: StudyRow, number: int | None) -> RevisionRow:
     last = study.revisions[-1].number if study.revisions else 0
     if number is not None and not 1 <= number <= last:
         raise RetinodeError(f"Study {study.id} has no revision {number}.")

@@ -10,7 +10,7 @@ from retinode.errors import RetinodeError
 from retinode.findings import SHORTLIST_LENGTH
 from retinode.genes import is_gene_class
 from retinode.imaging.rules import EN_FACE_CLASSES, TOMOGRAPHY_CLASS
-from retinode.service.actions import _current_revision, _person, find_study
+from retinode.service.actions import current_revision, find_study, named_person
 from retinode.service.stored_reports import read_report
 from retinode.store.console_tables import ConfirmationRow
 from retinode.store.database import Store
@@ -44,12 +44,12 @@ class Cohort:
 
 def confirm(store: Store, study_name: str, gene: str, person: str, number: int | None = None) -> None:
     """The journal is logged, so it does not name the gene."""
-    person = _person(person, "who records it")
+    person = named_person(person, "who records it")
     if not is_gene_class(gene):
         raise RetinodeError("That is not the symbol of a gene that is known to cause retinal disease.")
     with store.writing() as session:
         study = find_study(session, study_name, lock=True)
-        revision = _current_revision(study, number)
+        revision = current_revision(study, number)
         report = read_report(store.spool, revision)
         genes = report.findings.genes
         ranking = (
@@ -75,7 +75,7 @@ def confirm(store: Store, study_name: str, gene: str, person: str, number: int |
 
 
 def unconfirm(store: Store, study_name: str, person: str) -> None:
-    person = _person(person, "who removes it")
+    person = named_person(person, "who removes it")
     with store.writing() as session:
         study = find_study(session, study_name, lock=True)
         if not (row := session.scalar(select(ConfirmationRow).filter_by(study_id=study.id))):

@@ -48,6 +48,10 @@ def _sendable() -> Select[DeliveryRow]:
 SENDABLE = _sendable()
 
 
+class _NeedsReviewError(HoldError):
+    """The destination has begun to ask for review since this report was queued."""
+
+
 @dataclass(frozen=True)
 class Courier:
     settings: Settings
@@ -81,6 +85,12 @@ class Courier:
                 return
             elif isinstance(fault, PassingFaultError):
                 retry_later(delivery, str(fault), fault.retry_after_seconds)
+            elif isinstance(fault, _NeedsReviewError):
+                is_current = delivery.revision is delivery.revision.study.current
+                delivery.may_have_arrived = arrived_before
+                delivery.move_to(
+                    DeliveryState.WAITING if is_current else DeliveryState.SUPERSEDED, str(fault)
+                )
             elif delivery.is_retraction or delivery.revision is delivery.revision.study.current:
                 delivery.move_to(DeliveryState.HELD, str(fault))
                 delivery.is_unconfirmed = isinstance(fault, UnconfirmedError)
@@ -142,6 +152,9 @@ class Courier:
                 set_in_doubt=set_in_doubt,
                 commitment=partial(commitments.outcome, self.store),
             )
+            state, reason = ledger.clearance(outgoing.report, destination, outgoing.reviewer, self.settings)
+            if state == DeliveryState.WAITING and not delivery.is_retraction:
+                raise _NeedsReviewError(reason)
             (kinds.retract if delivery.is_retraction else kinds.deliver)(destination, outgoing)
         except RetinodeError as error:
             return error

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from retinode.errors import HoldError
-from retinode.identity import Patient, Study, sole_patient
+from retinode.identity import Patient, Study, day_of, is_same_person, sole_patient
 from retinode.imaging.files import by_study
 from retinode.imaging.headers import MALFORMED
 from retinode.imaging.scans import DicomFile
@@ -20,13 +20,6 @@ class History:
     is_incomplete: bool = False  # PACS could not be asked in time
 
 
-def day_of(study: Study) -> date | None:
-    try:
-        return date.fromisoformat(study.date)
-    except ValueError:
-        return None
-
-
 def earlier_visits(
     history: History, current: Sequence[DicomFile], today: date | None, patient: Patient, default_issuer: str
 ) -> dict[date, list[DicomFile]]:
@@ -38,19 +31,16 @@ def earlier_visits(
     visits: dict[date, list[DicomFile]] = {}
     for uid, files in by_study(others).items():
         try:
-            days = {day_of(Study.from_header(file.header)) for file in files}
+            days = {day_of(Study.from_header(file.header).date) for file in files}
             theirs = sole_patient([Patient.from_header(file.header, default_issuer) for file in files])
-            _require_same(patient, theirs)
         except (HoldError, *MALFORMED):
             continue
-        if uid not in taken and len(days) == 1 and (day := days.pop()) and day < today:
+        if (
+            is_same_person(patient, theirs)
+            and uid not in taken
+            and len(days) == 1
+            and (day := days.pop())
+            and day < today
+        ):
             visits.setdefault(day, []).extend(files)
     return dict(sorted(visits.items()))
-
-
-def _require_same(patient: Patient, other: Patient) -> None:
-    if patient.is_phantom != other.is_phantom:
-        raise HoldError("A phantom and a patient are never one person.")
-    if patient.birth_date and other.birth_date:  # names change over the years, and the birth date decides
-        other = other.model_copy(update={"name": ""})
-    sole_patient([patient, other])

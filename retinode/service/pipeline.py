@@ -11,7 +11,7 @@ import numpy as np
 
 from retinode.errors import HoldError, UnusableScanError
 from retinode.findings import Cause, Findings, ImageReference, Indication, LeftOut
-from retinode.identity import Patient, Study
+from retinode.identity import Patient, Study, day_of
 from retinode.imaging.preparation import thumbnail
 from retinode.imaging.rules import EN_FACE_CLASSES, TOMOGRAPHY_CLASS
 from retinode.imaging.scans import DicomFile, Scan, Volume
@@ -21,7 +21,7 @@ from retinode.inference.cache import Cache
 from retinode.inference.layout import selected_scans
 from retinode.inference.models import Models
 from retinode.reporting.report import Report, ReportUids, Thumbnail
-from retinode.service.history import History, day_of, earlier_visits
+from retinode.service.history import History, earlier_visits
 from retinode.settings.node import Settings
 
 __all__ = ["NO_HISTORY", "Analysis", "History", "analyse_study", "score_early"]
@@ -102,7 +102,7 @@ def analyse_study(
     if not own:
         raise HoldError("None of the study's files can be read. Resend it from PACS.")
     issuer_in_images = any(Patient.from_header(file.header, "").issuer for file in own)
-    today = day_of(_study(own))
+    today = day_of(_study(own).date)
     # Earlier images that name no issuer get it where these did: from the caller, or else the settings.
     default_issuer = settings.issuer if issuer_in_images else patient.issuer
     visits = earlier_visits(history, files, today, patient, default_issuer)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 import structlog
-from sqlalchemy import delete, select, update
+from sqlalchemy import select
 
 from retinode.errors import HoldError, PassingFaultError, RetinodeError
 from retinode.identity import Patient
@@ -19,8 +19,9 @@ from retinode.service.visits import prior_dates
 from retinode.settings.node import Settings
 from retinode.settings.priors import PriorsSettings
 from retinode.store.database import DATABASE_FAULTS, Store
+from retinode.store.dependants import disown
 from retinode.store.intake import UnwantedImageError, may_fit
-from retinode.store.tables import InstanceRow, Origin, RequestRow, SearchRow, StudyRow, StudyState, now
+from retinode.store.tables import InstanceRow, Origin, SearchRow, StudyRow, StudyState, now
 
 GIVE_UP_AFTER = timedelta(days=1)  # later than this, a revised report would only surprise its reader
 MAX_INTERRUPTIONS = 8
@@ -123,12 +124,7 @@ class Searcher:
         is_from_source = (InstanceRow.origin == Origin.PRIOR) | (InstanceRow.caller == retriever.caller)
         with self.store.writing() as session:
             for study in session.scalars(stale.with_for_update()).all():
-                used = (
-                    update(InstanceRow).filter_by(study_id=study.id, replaced_at=None).where(is_from_source)
-                )
-                if session.scalars(used.values(replaced_at=now()).returning(InstanceRow.id)).all():
-                    study.note("set aside", "PACS no longer lists it for this patient.")
-                    session.execute(delete(RequestRow).filter_by(study_uid=study.uid, is_complete=True))
+                disown(study, is_from_source, "PACS no longer lists it for this patient.")
 
     @contextmanager
     def _locked(self, search_id: int) -> Iterator[SearchRow]:

@@ -1,7 +1,7 @@
 """A reviewer's refusal to release a report."""
 
 from retinode.errors import RetinodeError
-from retinode.service.actions import _current_revision, _person, find_study
+from retinode.service.actions import current_revision, find_study, named_person
 from retinode.service.grounds import GROUNDS, Grounds
 from retinode.service.standing import REJECTED, UNFINISHED_DELIVERIES
 from retinode.store.database import Store
@@ -10,10 +10,10 @@ from retinode.store.tables import DeliveryState
 
 def reject(store: Store, study_name: str, number: int, reviewer: str, grounds: Grounds) -> list[str]:
     """Stop every delivery of the revision that has not gone. Returns where it is, or may be, already."""
-    reviewer = _person(reviewer, "the reviewer")
+    reviewer = named_person(reviewer, "the reviewer")
     with store.writing() as session:
         study = find_study(session, study_name, lock=True)
-        revision = _current_revision(study, number)
+        revision = current_revision(study, number)
         if not any(each.state == DeliveryState.WAITING for each in revision.deliveries):
             raise RetinodeError(f"Revision {number} of study {study.id} is not waiting for review.")
         study.note("rejected", GROUNDS[grounds], revision=number, person=reviewer)

@@ -57,6 +57,8 @@ def standing(study: StudyRow) -> tuple[Status, str]:
 
 
 def _why(delivery: DeliveryRow) -> str:
+    if delivery.reason.startswith(f"{delivery.destination} ") and not delivery.is_retraction:
+        return delivery.reason
     return f"{delivery.destination}{', retraction' if delivery.is_retraction else ''}: {delivery.reason}"
 
 

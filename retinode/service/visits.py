@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from retinode.errors import HoldError
 from retinode.findings import ImageReference, Indication, LeftOut
-from retinode.identity import Patient, sole_patient
+from retinode.identity import Patient, is_same_person, sole_patient
 from retinode.imaging import selection
 from retinode.imaging.files import read_headers
 from retinode.imaging.scans import DicomFile
@@ -43,12 +43,6 @@ def prior_dates(study_date: str, priors: PriorsSettings) -> tuple[date, date] | 
         return day - timedelta(days=priors.max_age_years * DAYS_PER_YEAR), day - timedelta(days=1)
     except (ValueError, OverflowError):
         return None
-
-
-def is_same_person(one: Patient, other: Patient) -> bool:
-    """Names change, so they are not compared. Without an issuer an ID proves nothing."""
-    fields = {"issuer", "id", "birth_date", "is_phantom"}
-    return bool(one.issuer) and one.model_dump(include=fields) == other.model_dump(include=fields)
 
 
 @dataclass(frozen=True)

@@ -75,13 +75,13 @@ class Settings(Value):
         """The destinations that take reports. A PACS with no objects is only queried."""
         return [each for each in self.destinations if not isinstance(each, PacsDestination) or each.objects]
 
-    def pacs(self, name: str | None = None) -> PacsDestination:
+    def pacs(self, name: str | None = None, option: str = "--source") -> PacsDestination:
         """The named archive, or else the source of priors, or else the only one."""
         archives = {each.name: each for each in self.destinations if isinstance(each, PacsDestination)}
         name = name or self.priors.source or (next(iter(archives)) if len(archives) == 1 else "")
         if name not in archives:
             raise RetinodeError(
-                'Give --source a destination of kind "dicom" or "dicomweb". '
+                f'Give {option} a destination of kind "dicom" or "dicomweb". '
                 f"The configuration has: {', '.join(archives) or 'none'}."
             )
         return archives[name]

@@ -47,7 +47,8 @@ class Store:
         """The store of a data folder, brought up to this release's schema."""
         if not create and not (settings.data_dir / "spool").exists():
             raise RetinodeError(
-                f"No node has used {settings.data_dir}. Name the node's configuration with --config."
+                f"No node has used {settings.data_dir}. "
+                "Start the node first, or name its configuration with --config."
             )
         try:
             spool = Spool(settings.data_dir / "spool")

@@ -80,7 +80,7 @@ def record_arrival(store: Store, arrival: Arrival, settings: Settings) -> None:
             study.instances.add(instance := kept)
         _make_current(instance, earlier, study, arrival)
         date = arrival.study.date or study.date
-        if study.origin == Origin.LIVE and (study.patient_id, study.date) != (arrival.patient.id, date):
+        if (study.patient_id, study.date) != (arrival.patient.id, date):
             requeue_dependants(study, is_leaving=True)
         study.patient_id, study.date = arrival.patient.id, date
         _note_arrival(study, arrival, issuer, settings)

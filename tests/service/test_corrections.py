@@ -188,3 +188,14 @@ def test_a_report_that_is_retracted_on_its_way_is_not_filed(site, share, right, 
     monkeypatch.setattr(deliveries.kinds, "deliver", deliver_after_retraction)
     share.mkdir()
     assert (site.work(right).status, filed) == ("retracted", [[]])
+
+
+def test_a_queued_report_waits_once_its_destination_asks_for_review(site, right):
+    site.change("ehr", release="auto")
+    site.receive(right)
+    site.analyse()
+    site.change("ehr", release="after_review")
+
+    assert (states(site.work())[0]["ehr"], site.ehr.transactions) == ("waiting", [])
+    actions.release(site.store, "1", 1, "Reviewer")
+    assert states(site.work())[0]["ehr"] == "sent"

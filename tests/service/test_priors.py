@@ -254,3 +254,28 @@ def test_where_both_parts_of_a_visit_were_reported_the_second_report_is_withdraw
     second = site.work(changed(left, StudyInstanceUID="2.25.2"))
     assert (second.status, states(second)[0]["-pacs"]) == ("merged", "sent")
     assert {scan.eye for scan in site.report(1).findings.scans} == {"R", "L"}
+
+
+def test_a_report_is_revised_when_a_later_search_finds_its_prior_gone(site, tmp_path):
+    with orthanc(tmp_path / "orthanc") as pacs:
+        pacs.upload(*save_study({"prior": faf(2020)}, tmp_path / "files"))
+        use_source(site, pacs.destination)
+        site.work(faf(2022))
+        assert years(site.report(1)) == [2020]
+        pacs.http.delete(f"/studies/{pacs.get('/studies').json()[0]}").raise_for_status()
+
+        site.work(faf(2024))
+
+    assert years(site.report(1)) == []
+
+
+def test_a_prior_that_also_holds_another_patients_image_is_not_used(site, tmp_path):
+    stranger = changed(faf(2020), SOPInstanceUID="2.999.1", PatientBirthDate="20010101")
+    with orthanc(tmp_path / "orthanc") as pacs:
+        for file in save_study({"own": faf(2020), "stranger": stranger}, tmp_path / "files"):
+            pacs.upload(file)
+        use_source(site, pacs.destination)
+
+        site.work(faf(2024))
+
+    assert years(site.report(1)) == []

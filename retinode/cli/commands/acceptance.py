@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinode.cli.options import ConfigFile
+from retinode.cli.options import NodeConfigFile
 
 if TYPE_CHECKING:
     from retinode.service.acceptance.results import Result
@@ -15,7 +15,7 @@ COLOURS = {"passed": "green", "FAILED": "red"}
 
 
 @app.command()
-def check(config: ConfigFile = None) -> None:
+def check(config: NodeConfigFile = None) -> None:
     """Test the configuration, bundle, disk and every destination. Nothing is filed."""
     from retinode.service.acceptance.check import check_site
     from retinode.settings.node import load_settings
@@ -32,7 +32,7 @@ def verify(
     route: Annotated[str | None, typer.Option(help="The called AE title.", show_default="the widest")] = None,
     routed: Annotated[bool, typer.Option("--routed", help="Leave it to PACS to route the phantom.")] = False,
     timeout: Annotated[float, typer.Option(help="Seconds to wait beyond the quiet period.")] = 120,
-    config: ConfigFile = None,
+    config: NodeConfigFile = None,
 ) -> None:
     """Send a phantom through the running node and PACS, and write an acceptance record.
 
@@ -47,8 +47,10 @@ def verify(
 
     settings = load_settings(config)
     title = route or max(settings.routes, key=lambda each: len(settings.routes[each]))
+    filed_to = [each.name for each in settings.receivers if not each.is_ehr and each.kind != "folder"]
+    archive = settings.pacs(pacs or (filed_to[0] if len(filed_to) == 1 else None), "--pacs")
     with Store.open(settings, create=False) as store:
-        trip = RoundTrip(settings, store, settings.pacs(pacs), out, title, routed, timeout)
+        trip = RoundTrip(settings, store, archive, out, title, routed, timeout)
         out.mkdir(parents=True, exist_ok=True)
         results = _shown(chain(check_site(settings), trip.run()))
     typer.echo(f"\nThe record is {write_record(results, out)}.")
