@@ -29,3 +29,13 @@ def test_an_existing_file_is_never_replaced(tmp_path):
     with pytest.raises(RetinodeError, match="exists already"):
         init("--out", config)
     assert config.read_text() == "mine"
+
+
+@pytest.mark.parametrize("command", ["serve", "check", "verify"])
+def test_the_defaults_never_stand_in_for_a_configuration_that_was_not_named(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("RETINODE_CONFIG", raising=False)
+    init()
+
+    with pytest.raises(RetinodeError, match=r"Add --config retinode\.toml"):
+        CliRunner().invoke(app, [command], catch_exceptions=False)

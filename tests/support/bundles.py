@@ -6,7 +6,7 @@ from retinode.bundle import DEMONSTRATION_FOLDER, MANIFEST_NAME, Bundle
 
 
 def altered_bundle(folder, **changes):
-    """A copy whose tasks have other fields, as in screener={"threshold": 1}, or are gone, as in mactel=None."""
+    """A copy with tasks changed, as in screener={"threshold": 1}, or gone, as in mactel=None."""
     shutil.copytree(DEMONSTRATION_FOLDER, folder)
     manifest = Bundle.open(folder).manifest
     tasks = {
