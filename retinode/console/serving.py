@@ -121,6 +121,8 @@ class _Port:
             listening = socket.create_server(
                 (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
             )
+            # asyncio leaves Nagle's algorithm on for such a socket, which delays each page by 40 ms.
+            listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise RetinodeError(

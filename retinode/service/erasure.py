@@ -12,7 +12,15 @@ from retinode.settings.node import Settings
 from retinode.store import retention
 from retinode.store.console_tables import ConfirmationRow
 from retinode.store.database import Store
-from retinode.store.tables import InstanceRow, RequestRow, ResultRow, RevisionRow, SearchRow, StudyRow
+from retinode.store.tables import (
+    UNFINISHED_DELIVERIES,
+    InstanceRow,
+    RequestRow,
+    ResultRow,
+    RevisionRow,
+    SearchRow,
+    StudyRow,
+)
 
 
 def studies_of(
@@ -42,7 +50,7 @@ def erase(store: Store, settings: Settings, patient_id: str, issuer: str | None 
     with store.writing() as session:
         studies = session.scalars(select(StudyRow).where(StudyRow.id.in_(study_ids)).with_for_update()).all()
         for study in studies:
-            if any(each.is_retraction and each.state in retention.UNFINISHED for each in study.deliveries):
+            if any(each.is_retraction and each.state in UNFINISHED_DELIVERIES for each in study.deliveries):
                 raise RetinodeError(
                     f"A report of study {study.id} is still being withdrawn, which needs its files. "
                     f"Nothing was erased. See `retinode studies {study.id}`."
@@ -86,6 +94,7 @@ def _erase_share(
     session.execute(delete(ResultRow).filter_by(study_id=study.id))
     session.execute(delete(ConfirmationRow).filter_by(study_id=study.id, patient_id=patient[0]))
     study.patient_id, study.patient_name = anothers.patient["id"], anothers.patient["name"]
+    study.accession_number = ""  # it may be the erased patient's
     if study.retracted_from == patient[0]:
         study.retracted_from = None
     study.note("erased", "Another patient's images and reports were erased from it.")

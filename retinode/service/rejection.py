@@ -3,9 +3,9 @@
 from retinode.errors import RetinodeError
 from retinode.service.actions import current_revision, find_study, named_person
 from retinode.service.grounds import GROUNDS, Grounds
-from retinode.service.standing import REJECTED, UNFINISHED_DELIVERIES
+from retinode.service.standing import REJECTED
 from retinode.store.database import Store
-from retinode.store.tables import DeliveryState
+from retinode.store.tables import UNFINISHED_DELIVERIES, DeliveryState
 
 
 def reject(store: Store, study_name: str, number: int, reviewer: str, grounds: Grounds) -> list[str]:

@@ -6,10 +6,16 @@ from sqlalchemy import ColumnElement, and_, exists, func, select, union
 from sqlalchemy.orm import aliased
 
 from retinode.store.database import Store
-from retinode.store.tables import DeliveryRow, DeliveryState, RevisionRow, StudyRow, StudyState
+from retinode.store.tables import (
+    UNFINISHED_DELIVERIES,
+    DeliveryRow,
+    DeliveryState,
+    RevisionRow,
+    StudyRow,
+    StudyState,
+)
 
 REJECTED = "A reviewer rejected it."
-UNFINISHED_DELIVERIES = (DeliveryState.HELD, DeliveryState.WAITING, DeliveryState.QUEUED)
 
 
 class Status(StrEnum):

@@ -16,7 +16,13 @@ from retinode.errors import RetinodeError
 from retinode.settings.node import Settings
 from retinode.store.database import Store, declared_tables
 from retinode.store.spool import create_private_file, make_private_folder, sync_file
-from retinode.store.tables import DeliveryRow, DeliveryState, InstanceRow, RevisionRow, StudyRow
+from retinode.store.tables import (
+    UNFINISHED_DELIVERIES,
+    DeliveryRow,
+    InstanceRow,
+    RevisionRow,
+    StudyRow,
+)
 from retinode.store.upkeep_tables import WorkerRow
 
 MARKER = "complete"  # written last, and holds the size of all the images and reports
@@ -76,7 +82,7 @@ def _count_studies(store: Store) -> int:
 
 def _doubt_deliveries(store: Store) -> None:
     """They may have been sent after the backup, and must not be filed twice."""
-    unsent = DeliveryRow.state.in_([DeliveryState.QUEUED, DeliveryState.WAITING, DeliveryState.HELD])
+    unsent = DeliveryRow.state.in_(UNFINISHED_DELIVERIES)
     with store.writing() as session:
         session.execute(update(DeliveryRow).where(unsent).values(may_have_arrived=True, in_doubt=True))
 

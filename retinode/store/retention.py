@@ -19,6 +19,7 @@ from retinode.store.database import Store
 from retinode.store.spool import CACHE_NAME
 from retinode.store.tables import (
     IS_PURGED,
+    UNFINISHED_DELIVERIES,
     DeliveryRow,
     DeliveryState,
     InstanceRow,
@@ -31,7 +32,6 @@ from retinode.store.tables import (
 )
 from retinode.store.upkeep_tables import TombstoneRow
 
-UNFINISHED = (DeliveryState.QUEUED, DeliveryState.WAITING, DeliveryState.HELD)
 BATCH = 500
 
 log = structlog.get_logger()
@@ -126,7 +126,7 @@ def _idle_since(cutoff: datetime) -> Select[int]:
         | exists().where(
             RevisionRow.study_id == other.id,
             DeliveryRow.revision_id == RevisionRow.id,
-            DeliveryRow.state.in_(UNFINISHED),
+            DeliveryRow.state.in_(UNFINISHED_DELIVERIES),
         )
     )
     is_theirs = (other.patient_id == StudyRow.patient_id) & (

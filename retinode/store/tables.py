@@ -55,6 +55,9 @@ class DeliveryState(StrEnum):
     SHADOW = "shadow"  # and so never sent, unless an operator asks
 
 
+UNFINISHED_DELIVERIES = (DeliveryState.HELD, DeliveryState.WAITING, DeliveryState.QUEUED)  # gravest first
+
+
 class _UtcTime(TypeDecorator[datetime]):
     """SQLite keeps no time zone, so both databases store plain UTC."""
 
