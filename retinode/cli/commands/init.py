@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from retinode.cli.options import USUAL_CONFIG
 from retinode.errors import RetinodeError
 
 app = typer.Typer()
@@ -12,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def init(
-    out: Annotated[Path, typer.Option(dir_okay=False, help="The file to write.")] = Path("retinode.toml"),
+    out: Annotated[Path, typer.Option(dir_okay=False, help="The file to write.")] = USUAL_CONFIG,
     data_dir: Annotated[
         Path | None, typer.Option(help="For images and reports.", show_default="beside it")
     ] = None,

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from retinode.cli.options import ConfigFile
+from retinode.cli.options import NodeConfigFile
 from retinode.service.roles import Role
 
 app = typer.Typer()
@@ -10,7 +10,7 @@ app = typer.Typer()
 
 @app.command()
 def serve(
-    config: ConfigFile = None,
+    config: NodeConfigFile = None,
     role: Annotated[list[Role] | None, typer.Option(help="Run only this part.", show_default="all")] = None,
 ) -> None:
     """Run the node: receive studies, analyse them, deliver their reports and serve the console."""
