@@ -56,5 +56,6 @@ def phantom(
     typer.echo(f"  MacTel: grade {planted.grade}, severity {mactel_severity}" if mactel else "  MacTel: none")
     if lookalike:
         typer.echo("  a look-alike disease that is not inherited")
-    typer.echo("Send it to a running node with DCMTK:")
-    typer.echo(f"  storescu -R -aec RETINODE_ALL 127.0.0.1 11112 +sd +sp '*.dcm' {shlex.quote(str(out))}")
+    # Only options that both storescus take: pynetdicom's hides DCMTK's in an active virtual environment.
+    typer.echo("Send it to a running node:")
+    typer.echo(f"  storescu -aec RETINODE_ALL 127.0.0.1 11112 {shlex.quote(str(out))}/*.dcm")

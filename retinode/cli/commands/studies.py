@@ -77,13 +77,13 @@ def _listed(store: "Store", latest: int, search: str, status: str | None) -> "li
 
 def _print_studies(found: "list[StudyOverview]") -> None:
     """Reasons get lines of their own, so that a command in one can be copied whole."""
-    row = "{:>6}  {}  {:<19}  {:<16}  {:>6}  {:>8}".format
-    typer.secho(row("Study", "Status   ", "Received", "Patient ID", "Images", "Revision"), bold=True)
+    row = "{:>6}  {}  {:<19}  {:>6}  {:>8}  {}".format
+    typer.secho(row("Study", "Status   ", "Received", "Images", "Revision", "Patient ID"), bold=True)
     for study in found:
         status = typer.style(f"{study.status:<9}", fg=COLOURS.get(study.status))
         patient = "".join(letter if letter.isprintable() else "?" for letter in study.patient_id)
         received = local_time(study.last_received_at)
-        typer.echo(row(study.id, status, received, patient, study.images, len(study.revisions) or "-"))
+        typer.echo(row(study.id, status, received, study.images, len(study.revisions) or "-", patient))
         report = study.revisions[-1].folder / "report.pdf" if study.status == "waiting" else ""
         for label, text in (("Why", study.reason), ("Report", report), ("Next", study.next_step)):
             if text:

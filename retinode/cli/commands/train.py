@@ -61,8 +61,10 @@ def train(
     """Train one task of a bundle on your own patients. The same command resumes a run that was stopped."""
     require_train_extra()
     from retinode.findings import Task
+    from retinode.inference.calibration import MIN_CALIBRATION_PATIENTS
     from retinode.settings.node import load_settings
     from retinode.training import train as training
+    from retinode.training.calibration import MIN_PATIENTS
     from retinode.training.cohort.uses import CohortFile
     from retinode.training.evaluation.card import CARD_NAME
 
@@ -73,6 +75,11 @@ def train(
     for figure in figures:
         interval = " (95% interval {:.1%} to {:.1%})".format(*figure.interval) if figure.interval else ""
         typer.echo(f"  {figure.name} {figure.value:.1%}{interval}, of {figure.patients} patients")
+    if task == "genes" and bundle.manifest.genes and not bundle.manifest.genes.calibrations:
+        typer.echo(
+            f"Reports will give model scores only. Probabilities need {MIN_PATIENTS} validation patients, "
+            f"and a prediction set {MIN_CALIBRATION_PATIENTS}."
+        )
     if bundle.manifest.is_demonstration:
         typer.echo("It holds a model that saw phantoms, so a node will use it on phantoms only.")
     typer.echo(

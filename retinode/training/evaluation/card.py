@@ -116,7 +116,7 @@ def _particulars(entry: TaskManifest) -> Iterator[str]:
                     "modalities that is not named here gets model scores and no set."
                 )
             else:
-                yield "None: reports show model scores and no set until `retinode calibrate` has run."
+                yield "None: reports show model scores and no set until it is calibrated on enough patients."
             yield from _classes(entry.classes, servable=all(map(is_gene_class, entry.classes)))
             yield f"Modalities read: {', '.join(modality.name for modality in entry.ensembles)}."
         case ScreenerManifest() | QualityManifest():
