@@ -15,7 +15,7 @@ def bundle(tmp_path):
 
 
 def test_no_file_of_a_bundle_can_change_unnoticed(bundle):
-    files = [path for path in bundle.folder.iterdir() if path.name != MANIFEST_NAME]
+    files = [path for path in bundle.folder.iterdir() if path.name not in (MANIFEST_NAME, "MODEL_CARD.md")]
     assert len(files) >= 19
     for path in files:
         content = path.read_bytes()

@@ -27,7 +27,7 @@ def usage_errors(arguments):
         command, arguments = command.commands[arguments[0]], arguments[1:]
     context = command.context_class(command)
     values, extra, _ = command.make_parser(context).parse_args(list(arguments))
-    given = {name for name, value in values.items() if isinstance(value, str | tuple | list | bool) and value}
+    given = {name for name, value in values.items() if isinstance(value, str | tuple | list | bool)}
     return extra + [each.name for each in command.params if each.required and each.name not in given]
 
 

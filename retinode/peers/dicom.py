@@ -9,6 +9,7 @@ from pydicom import Dataset, uid
 from pynetdicom import AE, build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.status import (
     GENERAL_STATUS,
     STATUS_SUCCESS,
@@ -49,8 +50,9 @@ def leave_responses_to_requests(provider: DIMSEServiceProvider) -> None:
 
 
 def _failure(association: Association, peer: DicomDestination) -> RetinodeError:
-    answer = association.acceptor.primitive
-    if association.is_rejected and answer:
+    # pynetdicom leaves a rejection unread if the peer has hung up by the time that it looks.
+    answer = association.acceptor.primitive or association.dul.receive_pdu(wait=False)
+    if isinstance(answer, A_ASSOCIATE) and answer.result:
         rejection = f"{peer.name} rejected the association: {answer.reason_str}."
         if answer.result == REJECTED_PERMANENTLY:
             return HoldError(f"{rejection} Check ae_title, and that it knows {peer.calling_ae_title}.")
