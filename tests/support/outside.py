@@ -1,9 +1,11 @@
 """Tools and data from outside the project. A missing one skips a user's test, and fails in CI."""
 
+import itertools
 import os
 import shutil
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"  # filled by .ci/install-tools
 SAMPLE_DATA = Path(os.environ.get("SAMPLE_DATA", ROOT.parent / "shared"))
+_PORTS_PER_BLOCK = 1500
+_PORT_BLOCK = int(os.environ.get("PYTEST_XDIST_WORKER", "gw7").removeprefix("gw")) % 8
+_ports_taken = itertools.count(os.getpid() * 101)
 
 
 def missing(what):
@@ -38,8 +43,12 @@ def shared(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the range that the system hands out, so that nothing takes it before its server starts."""
+    while True:
+        port = 20_000 + _PORT_BLOCK * _PORTS_PER_BLOCK + next(_ports_taken) % _PORTS_PER_BLOCK
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def eventually(condition, timeout=60):
