@@ -14,6 +14,7 @@ from pydicom import dcmread
 from pydicom.uid import JPEGLosslessSV1
 
 from retinode.identity import Patient
+from retinode.settings.node import load_settings
 from tests.support.dicom_validators import dicom_errors, extract_pdf
 from tests.support.medplum import Medplum, medplum
 from tests.support.orthanc import Orthanc, orthanc
@@ -169,6 +170,7 @@ def test_a_whole_run_reaches_only_the_configured_peers_and_logs_no_patient(hospi
     peers = {hospital.pacs.destination.port, hospital.ehr.http.base_url.port}
     assert addresses(hospital.trace, "connect|sendto") == {("127.0.0.1", port) for port in peers}
     own_ports = {(host, port) for host, port in addresses(hospital.trace, "bind") if port}
-    assert own_ports == {("127.0.0.1", hospital.node.port)}
+    console = load_settings(hospital.node.config).console
+    assert own_ports == {("127.0.0.1", hospital.node.port), ("127.0.0.1", console.port)}
     assert list(hospital.home.rglob("*")) == []  # where ONNX Runtime's telemetry keeps a device ID
     assert not any(text in hospital.node.log for text in ("SAMPLE-", "Müller", header.PatientBirthDate))
